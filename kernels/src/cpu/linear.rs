@@ -1,0 +1,312 @@
+//! A linear layer: the norm is fused into packing the input, and bias, activation and residual into writing the output.
+
+use std::ops::Range;
+
+use anyhow::{Result, ensure};
+use candle_core::Tensor;
+use rayon::prelude::*;
+
+use super::buffer::{Disjoint, Floats, Words, filled_tensor};
+use super::math::{RowNorm, activate};
+use super::pack::{CHUNK, Columns, Format, Panels, chunks};
+use super::quantize::{self, ROTATION};
+use super::simd::Simd;
+use super::tile::{Bf16, Block, Dot, F32, Float, Int8, Product, Sums, TILE_ROWS, Widened};
+use crate::{Activation, Linear, LinearWeights};
+
+/// Most rows that pass through a panel together. Their packed inputs should stay in the second-level cache.
+const BLOCK_ROWS: usize = 44 * TILE_ROWS;
+
+/// The format of packed input rows.
+#[derive(Clone, Copy, PartialEq)]
+enum Input {
+    F32,
+    Bf16,
+    /// After a chunk's bytes come its scale, and what cancels the weights' offset.
+    Int8,
+}
+
+impl Input {
+    /// Words from one row's chunk to the next row's.
+    #[inline(always)]
+    const fn stride(self) -> usize {
+        match self {
+            Self::F32 => CHUNK,
+            Self::Bf16 => CHUNK / 2,
+            Self::Int8 => CHUNK / 4 + 2,
+        }
+    }
+}
+
+pub struct PackedLinear<S> {
+    simd: S,
+    norm: Option<RowNorm>,
+    inputs: usize,
+    input: Input,
+    format: Format,
+    columns: Columns,
+    panels: Panels,
+    /// In the order of the panels' columns.
+    bias: Vec<f32>,
+    activation: Option<Activation>,
+}
+
+/// Input rows as `[chunk][row][word]`, so that the product loop reads them in one stream.
+struct PackedRows {
+    words: Tensor,
+    rows: usize,
+}
+
+impl<S: Simd> PackedLinear<S> {
+    pub fn new(simd: S, weights: LinearWeights, format: Format, in_bf16: bool) -> Result<Self> {
+        let (inputs, outputs) = weights.widths()?;
+        let columns = Columns { outputs, gated: weights.gated };
+        let given_bias = weights.bias.as_ref().map(Floats::of).transpose()?;
+        let bias = (0..columns.panels::<S>() * S::PANEL).map(|index| {
+            let row = columns.weight_row::<S>(index / S::PANEL, index % S::PANEL);
+            given_bias.as_ref().zip(row).map_or(0.0, |(bias, row)| bias[row])
+        });
+        let input = match format {
+            Format::Int8 => Input::Int8,
+            Format::Bf16 | Format::Int4 if in_bf16 => Input::Bf16,
+            _ => Input::F32,
+        };
+        Ok(Self {
+            simd,
+            norm: weights.norm.as_ref().map(RowNorm::new).transpose()?,
+            inputs,
+            input,
+            format,
+            columns,
+            panels: Panels::new(simd, &weights.weight, columns, format)?,
+            bias: bias.collect(),
+            activation: weights.activation,
+        })
+    }
+
+    fn pack_rows(&self, x: &[f32]) -> Result<PackedRows> {
+        let (s, rows, stride) = (self.simd, x.len() / self.inputs, self.input.stride());
+        let pack_all = |packed: Disjoint| {
+            let new_scratch = || Words::zeroed(self.inputs.next_multiple_of(ROTATION));
+            let each_row = x.par_chunks_exact(self.inputs).with_min_len(8).enumerate();
+            each_row.for_each_init(new_scratch, |scratch, (row, values)| {
+                s.run(
+                    #[inline(always)]
+                    || {
+                        match &self.norm {
+                            Some(norm) => norm.apply(values, scratch),
+                            None => scratch[..self.inputs].copy_from_slice(values),
+                        }
+                        scratch[self.inputs..].fill(0.0);
+                        for (index, chunk) in chunks(self.inputs).enumerate() {
+                            let to = packed.at((index * rows + row) * stride);
+                            // SAFETY: the place belongs to this row and chunk alone.
+                            unsafe { self.pack_chunk(&mut scratch[chunk], to) };
+                        }
+                    },
+                )
+            });
+        };
+        // SAFETY: `pack_chunk` writes a whole stride for each chunk of each row.
+        let words = unsafe { filled_tensor(chunks(self.inputs).count() * rows, stride, pack_all) }?;
+        Ok(PackedRows { words, rows })
+    }
+
+    /// # Safety
+    /// `to` must be valid for writing one stride of words.
+    #[inline(always)]
+    unsafe fn pack_chunk(&self, values: &mut [f32], to: *mut f32) {
+        let mut words = [0.0; CHUNK];
+        match self.input {
+            Input::F32 => F32::encode(values, &mut words[..values.len()]),
+            Input::Bf16 => Bf16::encode(values, &mut words[..values.len() / 2]),
+            Input::Int8 => {
+                let bytes = bytemuck::cast_slice_mut(&mut words[..CHUNK / 4]);
+                let step = quantize::to_bytes(self.simd, values, 0, bytes);
+                let total: i32 = bytes.iter().map(|&byte| i32::from(byte as i8)).sum();
+                words[CHUNK / 4] = step;
+                words[CHUNK / 4 + 1] = f32::from_bits((-total * S::WEIGHT_OFFSET) as u32);
+            }
+        }
+        unsafe { to.copy_from_nonoverlapping(words.as_ptr(), self.input.stride()) };
+    }
+
+    /// Leaves the product of some rows with one panel in `scratch.sums`.
+    fn multiply(&self, packed: &[f32], all_rows: usize, rows: Range<usize>, panel: usize, scratch: &mut Scratch) {
+        let s = self.simd;
+        let mut weights = self.panels.panel(panel);
+        assert!(rows.len() * S::PANEL <= scratch.sums.len());
+        for (index, chunk) in chunks(self.inputs).enumerate() {
+            let (lines, later) = weights.split_at(self.format.lines(chunk.len()) * S::PANEL);
+            weights = later;
+            let stride = self.input.stride();
+            let operands = Operands {
+                left: &packed[(index * all_rows + rows.start) * stride..][..rows.len() * stride],
+                inputs: chunk.len(),
+                // Panels are adjacent too, so this is the next chunk even at the end of a panel.
+                upcoming: (later.as_ptr(), self.format.lines(CHUNK) * S::PANEL / 16),
+            };
+            let block = Block { sums: scratch.sums.as_mut_ptr(), fresh: index == 0 };
+            // SAFETY: `block` has room for the rows, as asserted above.
+            unsafe {
+                match (self.format, self.input) {
+                    (Format::Int8, _) => {
+                        let (scales, bytes) = lines.split_at(S::PANEL);
+                        let sums = Rescaled { block, rows: operands.left.as_ptr(), scales: scales.as_ptr() };
+                        operands.times::<S, Int8, { Input::Int8.stride() }>(s, bytes, sums);
+                    }
+                    (Format::Bf16, Input::F32) => operands.times::<S, Widened, CHUNK>(s, lines, block),
+                    (_, Input::Bf16) if S::HAS_BF16 => {
+                        let lines = self.float_lines::<Bf16>(lines, operands.inputs, &mut scratch.expanded);
+                        operands.times::<S, Bf16, { CHUNK / 2 }>(s, lines, block);
+                    }
+                    _ => {
+                        let lines = self.float_lines::<F32>(lines, operands.inputs, &mut scratch.expanded);
+                        operands.times::<S, F32, CHUNK>(s, lines, block);
+                    }
+                }
+            }
+        }
+    }
+
+    fn float_lines<'a, F: Float>(&self, lines: &'a [f32], inputs: usize, expanded: &'a mut [f32]) -> &'a [f32] {
+        if self.format != Format::Int4 {
+            return lines;
+        }
+        let (s, expanded) = (self.simd, &mut expanded[..inputs / F::PER_WORD * S::PANEL]);
+        s.run(
+            #[inline(always)]
+            || quantize::expand_nibbles::<S, F>(s, lines, expanded),
+        );
+        expanded
+    }
+
+    /// Writes one panel's outputs for some rows.
+    ///
+    /// # Safety
+    /// `output` must have room for `rows`, and no other thread may write these rows of this panel.
+    #[inline(always)]
+    unsafe fn write(&self, sums: &[f32], rows: Range<usize>, panel: usize, residual: Option<&[f32]>, output: Disjoint) {
+        let s = self.simd;
+        let Columns { outputs, gated } = self.columns;
+        let width = self.columns.outputs_per_panel::<S>();
+        let bias = &self.bias[panel * S::PANEL..][..S::PANEL];
+        let present = width.min(outputs - panel * width);
+        for (row, sums) in rows.zip(sums.chunks_exact(S::PANEL)) {
+            for column in (0..present).step_by(S::LANES) {
+                let mut value = s.add(s.load(&sums[column..]), s.load(&bias[column..]));
+                if let Some(activation) = self.activation {
+                    value = activate(s, value, activation);
+                }
+                if gated {
+                    value = s.mul(value, s.add(s.load(&sums[width + column..]), s.load(&bias[width + column..])));
+                }
+                let at = row * outputs + panel * width + column;
+                if column + S::LANES <= present {
+                    if let Some(residual) = residual {
+                        value = s.add(value, s.load(&residual[at..]));
+                    }
+                    unsafe { s.store_to(output.at(at), value) };
+                } else {
+                    for (at, value) in (at..at + present - column).zip(s.lanes(value)) {
+                        unsafe { output.at(at).write(residual.map_or(value, |residual| value + residual[at])) };
+                    }
+                }
+            }
+        }
+    }
+}
+
+struct Scratch {
+    sums: Words,
+    expanded: Words,
+}
+
+impl<S: Simd> Linear for PackedLinear<S> {
+    fn forward(&self, x: &Tensor, residual: Option<&Tensor>) -> Result<Tensor> {
+        let ((rows, inputs), outputs) = (x.dims2()?, self.columns.outputs);
+        ensure!(inputs == self.inputs, "a layer of {} inputs got {inputs}", self.inputs);
+        ensure!(residual.is_none_or(|residual| residual.dims() == [rows, outputs]), "a residual of the wrong shape");
+        let packed = self.pack_rows(&Floats::of(x)?)?;
+        let words = Floats::of(&packed.words)?;
+        let residual = residual.map(Floats::of).transpose()?;
+
+        let block_rows = rows.div_ceil(rows.div_ceil(BLOCK_ROWS).max(1)).max(1).next_multiple_of(TILE_ROWS);
+        let panels = self.columns.panels::<S>();
+        let new_scratch = || Scratch {
+            sums: Words::zeroed(block_rows * S::PANEL),
+            expanded: Words::zeroed(if self.format == Format::Int4 { CHUNK * S::PANEL } else { 0 }),
+        };
+        let compute = |output| {
+            (0..rows.div_ceil(block_rows) * panels).into_par_iter().for_each_init(new_scratch, |scratch, task| {
+                let (first, panel) = (task / panels * block_rows, task % panels);
+                let block = first..rows.min(first + block_rows);
+                self.multiply(&words, packed.rows, block.clone(), panel, scratch);
+                // SAFETY: each task has its own rows and panel.
+                self.simd.run(
+                    #[inline(always)]
+                    || unsafe { self.write(&scratch.sums, block, panel, residual.as_deref(), output) },
+                );
+            });
+        };
+        // SAFETY: the tasks cover every row of every panel.
+        unsafe { filled_tensor(rows, outputs, compute) }
+    }
+}
+
+/// One chunk of some packed rows.
+#[derive(Clone, Copy)]
+struct Operands<'a> {
+    left: &'a [f32],
+    inputs: usize,
+    upcoming: (*const f32, usize),
+}
+
+impl Operands<'_> {
+    /// # Safety
+    /// `sums` must be valid for all the rows and a whole panel, and `STRIDE` must be that of the rows.
+    unsafe fn times<S: Simd, D: Dot, const STRIDE: usize>(self, s: S, lines: &[f32], sums: impl Sums<S>) {
+        let depth = lines.len() / S::PANEL;
+        assert!(depth * D::ROW_WORDS <= STRIDE);
+        s.run(
+            #[inline(always)]
+            || {
+                let product = Product {
+                    left: self.left.as_ptr(),
+                    rows: self.left.len() / STRIDE,
+                    row_stride: STRIDE,
+                    word_stride: 1,
+                    panel: lines.as_ptr(),
+                    vectors: S::VECTORS,
+                    depth,
+                    upcoming: self.upcoming,
+                };
+                unsafe { product.compute::<S, D>(s, sums) }
+            },
+        )
+    }
+}
+
+/// Adds a chunk's integer sums to a block of floats.
+#[derive(Clone, Copy)]
+struct Rescaled {
+    block: Block,
+    rows: *const f32,
+    scales: *const f32,
+}
+
+impl<S: Simd> Sums<S> for Rescaled {
+    #[inline(always)]
+    unsafe fn start(self, s: S, row: usize, _vector: usize) -> S::V {
+        s.splat(unsafe { *self.rows.add(row * Input::Int8.stride() + CHUNK / 4 + 1) })
+    }
+
+    #[inline(always)]
+    unsafe fn finish(self, s: S, row: usize, vector: usize, sum: S::V) {
+        unsafe {
+            let row_scale = s.splat(*self.rows.add(row * Input::Int8.stride() + CHUNK / 4));
+            let product = s.mul(s.int_to_float(sum), s.load_from(self.scales.add(vector * S::LANES)));
+            self.block.finish(s, row, vector, s.mul_add(product, row_scale, self.block.start(s, row, vector)));
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! The reference implementation, in stock candle operations.
+
+use anyhow::Result;
+use candle_core::quantized::{GgmlDType, QMatMul, QTensor};
+use candle_core::{D, DType, Device, Module, Tensor};
+
+use crate::{Activation, Cache, Heads, Kernels, Linear, LinearWeights, Norm, NumberType, Plan, Qkv, Quantization};
+
+/// Scores held at once. Longer inputs go in slices of queries, so that memory does not grow with their square.
+const MAX_SCORES: usize = 1 << 26;
+
+pub struct Portable {
+    device: Device,
+    number_type: NumberType,
+    quantization: Option<Quantization>,
+}
+
+impl Portable {
+    pub const NAME: &'static str = "portable";
+
+    pub fn new(device: Device, number_type: NumberType, quantization: Option<Quantization>) -> Self {
+        Self { device, number_type, quantization }
+    }
+
+    fn block_format(&self) -> Option<GgmlDType> {
+        self.quantization.map(|quantization| match quantization {
+            Quantization::Q8 => GgmlDType::Q8_0,
+            Quantization::Q4 => GgmlDType::Q4_1,
+        })
+    }
+
+    fn upload(&self, tensor: &Tensor) -> Result<Tensor> {
+        Ok(tensor.to_device(&self.device)?.to_dtype(self.dtype())?)
+    }
+}
+
+impl Kernels for Portable {
+    fn name(&self) -> &'static str {
+        Self::NAME
+    }
+
+    fn device(&self) -> &Device {
+        &self.device
+    }
+
+    fn number_type(&self) -> NumberType {
+        self.number_type
+    }
+
+    fn dtype(&self) -> DType {
+        self.number_type.dtype()
+    }
+
+    fn bytes_per_weight(&self, _stored: DType) -> f64 {
+        match self.block_format() {
+            Some(format) => format.type_size() as f64 / format.block_size() as f64,
+            None => self.dtype().size_in_bytes() as f64,
+        }
+    }
+
+    fn linear(&self, weights: LinearWeights) -> Result<Box<dyn Linear>> {
+        let (inputs, _) = weights.widths()?;
+        let matrix = match self.block_format() {
+            Some(format) if !weights.precise && inputs % format.block_size() == 0 => {
+                Matrix::Blocks(QMatMul::from_qtensor(QTensor::quantize_onto(&weights.weight, format, &self.device)?)?)
+            }
+            _ => Matrix::Dense(self.upload(&weights.weight)?),
+        };
+        let bias = weights.bias.as_ref().map(|bias| self.upload(bias)).transpose()?;
+        let LinearWeights { norm, activation, gated, .. } = weights;
+        Ok(Box::new(PortableLinear { norm, matrix, bias, activation, gated }))
+    }
+
+    fn attend_within(&self, qkv: &Qkv, segments: &[usize]) -> Result<Tensor> {
+        qkv.checked_segments(segments)?;
+        let [queries, keys, values] = split_heads(qkv)?;
+        let mut outputs = Vec::with_capacity(segments.len());
+        let mut start = 0;
+        for &length in segments {
+            let own = |all: &Tensor| all.narrow(0, start, length);
+            outputs.push(attention(&own(&queries)?, &own(&keys)?, &own(&values)?, false)?);
+            start += length;
+        }
+        Ok(Tensor::cat(&outputs, 0)?)
+    }
+
+    fn cache(&self, heads: Heads, slots: usize) -> Result<Box<dyn Cache>> {
+        let empty = || Tensor::zeros((slots, heads.key_value, heads.size), self.dtype(), &self.device);
+        Ok(Box::new(PortableCache { heads, keys: empty()?, values: empty()? }))
+    }
+
+    fn log_softmax(&self, logits: &Tensor) -> Result<Tensor> {
+        Ok(candle_nn::ops::log_softmax(&logits.to_dtype(DType::F32)?, D::Minus1)?)
+    }
+}
+
+enum Matrix {
+    Dense(Tensor),
+    Blocks(QMatMul),
+}
+
+struct PortableLinear {
+    norm: Option<Norm>,
+    matrix: Matrix,
+    bias: Option<Tensor>,
+    activation: Option<Activation>,
+    gated: bool,
+}
+
+impl Linear for PortableLinear {
+    fn forward(&self, x: &Tensor, residual: Option<&Tensor>) -> Result<Tensor> {
+        let x = self.norm.as_ref().map_or_else(|| Ok(x.contiguous()?), |norm| norm.forward(x))?;
+        let mut y = match &self.matrix {
+            Matrix::Dense(weight) => x.matmul(&weight.t()?)?,
+            Matrix::Blocks(weight) => weight.forward(&x.to_dtype(DType::F32)?)?.to_dtype(x.dtype())?,
+        };
+        if let Some(bias) = &self.bias {
+            y = y.broadcast_add(bias)?;
+        }
+        if let Some(activation) = self.activation {
+            y = if self.gated {
+                let halves = y.chunk(2, 1)?;
+                (activate(&halves[0], activation)? * &halves[1])?
+            } else {
+                activate(&y, activation)?
+            };
+        }
+        Ok(residual.map_or(Ok(y.clone()), |residual| y + residual)?)
+    }
+}
+
+fn activate(x: &Tensor, activation: Activation) -> candle_core::Result<Tensor> {
+    match activation {
+        Activation::Silu => x.silu(),
+        Activation::Gelu => x.gelu_erf(),
+        Activation::GeluTanh => x.gelu(),
+        Activation::QuickGelu => x * candle_nn::ops::sigmoid(&(x * 1.702)?)?,
+    }
+}
+
+struct PortableCache {
+    heads: Heads,
+    keys: Tensor,
+    values: Tensor,
+}
+
+impl Cache for PortableCache {
+    fn attend(&mut self, qkv: &Qkv, plan: &Plan) -> Result<Tensor> {
+        plan.check(qkv, self.heads, self.keys.dim(0)?)?;
+        let [queries, keys, values] = split_heads(qkv)?;
+        let mut row = 0;
+        for adjacent in plan.slots().chunk_by(|slot, next| slot + 1 == *next) {
+            self.keys.slice_set(&keys.narrow(0, row, adjacent.len())?, 0, adjacent[0] as usize)?;
+            self.values.slice_set(&values.narrow(0, row, adjacent.len())?, 0, adjacent[0] as usize)?;
+            row += adjacent.len();
+        }
+        let outputs = plan.runs().iter().map(|run| {
+            let context = Tensor::new(run.context.as_slice(), queries.device())?;
+            let queries = queries.narrow(0, run.rows.start, run.rows.len())?;
+            attention(&queries, &self.keys.index_select(&context, 0)?, &self.values.index_select(&context, 0)?, true)
+        });
+        let outputs = outputs.collect::<Result<Vec<_>>>()?;
+        if outputs.is_empty() {
+            return Ok(Tensor::zeros((0, self.heads.query_width()), queries.dtype(), queries.device())?);
+        }
+        Ok(Tensor::cat(&outputs, 0)?)
+    }
+}
+
+/// Queries, keys and values as `[rows, heads, size]`, normalised and rotated.
+fn split_heads(qkv: &Qkv) -> Result<[Tensor; 3]> {
+    let Heads { query, key_value, size } = qkv.heads;
+    let all = qkv.rows.reshape(((), query + 2 * key_value, size))?;
+    let positioned = |first: usize, count: usize, which: usize| -> Result<Tensor> {
+        let mut heads = all.narrow(1, first, count)?.contiguous()?;
+        if let Some(norms) = qkv.head_norms {
+            heads = norms[which].forward(&heads)?;
+        }
+        if let Some(rotary) = qkv.rotary {
+            let wide = heads.to_dtype(DType::F32)?.unsqueeze(0)?;
+            heads = candle_nn::rotary_emb::rope_thd(&wide, &rotary.cos, &rotary.sin)?.squeeze(0)?;
+        }
+        Ok(heads.to_dtype(all.dtype())?)
+    };
+    let values = all.narrow(1, query + key_value, key_value)?.contiguous()?;
+    Ok([positioned(0, query, 0)?, positioned(query, key_value, 1)?, values])
+}
+
+/// With `causal`, the queries are the last tokens of the keys' sequence.
+fn attention(queries: &Tensor, keys: &Tensor, values: &Tensor, causal: bool) -> Result<Tensor> {
+    let (rows, heads, size) = queries.dims3()?;
+    let (length, key_heads, _) = keys.dims3()?;
+    let by_head = |x: &Tensor| x.transpose(0, 1)?.to_dtype(DType::F32)?.contiguous();
+    let (keys, values) = (by_head(keys)?, by_head(values)?);
+    let slice_rows = (MAX_SCORES / (heads * length)).max(1);
+    let mut outputs = Vec::new();
+    for first in (0..rows).step_by(slice_rows) {
+        let count = slice_rows.min(rows - first);
+        let grouped = by_head(&queries.narrow(0, first, count)?)?.reshape((key_heads, (), size))?;
+        let mut scores = (grouped.matmul(&keys.t()?)? / (size as f64).sqrt())?.reshape((heads, count, length))?;
+        if causal {
+            scores = scores.broadcast_add(&causal_mask(length - rows + first, count, length, keys.device())?)?;
+        }
+        let weights = candle_nn::ops::softmax_last_dim(&scores)?.reshape((key_heads, (), length))?;
+        let mixed = weights.matmul(&values)?.reshape((heads, count, size))?;
+        outputs.push(mixed.transpose(0, 1)?.reshape((count, heads * size))?);
+    }
+    Ok(Tensor::cat(&outputs, 0)?.to_dtype(queries.dtype())?)
+}
+
+/// `[rows, keys]`, minus infinity where a key comes after the row, whose own index among the keys is `first + row`.
+fn causal_mask(first: usize, rows: usize, keys: usize, device: &Device) -> Result<Tensor> {
+    let row_mask = |own| (0..keys).map(move |key| if key > own { f32::NEG_INFINITY } else { 0.0 });
+    Ok(Tensor::from_vec((first..first + rows).flat_map(row_mask).collect(), (rows, keys), device)?)
+}

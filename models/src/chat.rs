@@ -1,0 +1,174 @@
+//! Turning text and pictures into a prompt's tokens, through the checkpoint's own chat template.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use minijinja::{Environment, ErrorKind};
+use regex::Regex;
+use serde_json::json;
+
+use crate::picture::{Layout, Markup};
+use crate::{Checkpoint, Picture, PictureKey, Tokenizer};
+
+/// The template sees a text's number between two of these. The text goes in after control tokens have been found, so
+/// nothing that a user writes can become one.
+const STAND_IN: char = '\u{FDD0}';
+
+pub enum Content<'a> {
+    Text(&'a str),
+    Picture(Arc<Picture>),
+}
+
+/// Two prompts that begin with the same tokens have the same keys and values that far.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Token {
+    Text(u32),
+    Feature { picture: PictureKey, row: u32 },
+}
+
+/// A user's turn, up to where the reply begins.
+#[derive(Default)]
+pub struct Prompt {
+    /// The tokens up to the last control token or picture. No reply can change them.
+    pub head: Vec<Token>,
+    pub pictures: Vec<Arc<Picture>>,
+    positions: Vec<[u32; 3]>,
+    next_position: u32,
+    /// The text after `head`, which has to be tokenized together with the reply.
+    tail: String,
+    tail_is_first: bool,
+}
+
+impl Prompt {
+    /// Time, row and column of the token at `index`, which may lie in the reply.
+    pub fn position(&self, index: usize) -> [u32; 3] {
+        let in_tail = || [self.next_position + (index - self.head.len()) as u32; 3];
+        self.positions.get(index).copied().unwrap_or_else(in_tail)
+    }
+
+    /// The tokens after `head`, once the reply begins with `reply`.
+    pub fn tail_with(&self, reply: &str, tokenizer: &Tokenizer) -> Result<Vec<u32>> {
+        tokenizer.encode(&format!("{}{reply}", self.tail), self.tail_is_first)
+    }
+
+    /// Whether the model would put a space before its first word, as after `Assistant:`.
+    pub fn reply_needs_space(&self) -> bool {
+        self.tail.ends_with(|last: char| !last.is_whitespace())
+    }
+
+    fn push_text(&mut self, ids: impl IntoIterator<Item = u32>) {
+        for id in ids {
+            self.push(Token::Text(id), [self.next_position; 3]);
+        }
+    }
+
+    fn push(&mut self, token: Token, position: [u32; 3]) {
+        self.head.push(token);
+        self.positions.push(position);
+        self.next_position = position.into_iter().map(|coordinate| coordinate + 1).fold(self.next_position, u32::max);
+    }
+}
+
+pub struct Chat {
+    pub tokenizer: Tokenizer,
+    /// The tokens that end a reply.
+    pub end_tokens: Vec<u32>,
+    template: Environment<'static>,
+    image_token: u32,
+}
+
+impl Chat {
+    pub fn load(checkpoint: &Checkpoint) -> Result<Self> {
+        let tokenizer = Tokenizer::load(checkpoint)?;
+        let source = checkpoint.chat_template()?.replace("\r\n", "\n");
+        // transformers' own tag for marking training targets; it renders its content unchanged.
+        let source = Regex::new(r"(\{%-?\s*)generation(\s*-?%\})")?.replace_all(&source, "${1}if true$2").into_owned();
+        let source = Regex::new(r"(\{%-?\s*end)generation")?.replace_all(&source, "${1}if").into_owned();
+
+        let mut template = Environment::new();
+        template.set_syntax(minijinja::syntax::SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+        template.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        template.add_function("raise_exception", |message: String| {
+            Err::<(), _>(minijinja::Error::new(ErrorKind::InvalidOperation, message))
+        });
+        template
+            .add_template_owned("chat", source)
+            .with_context(|| format!("cannot understand the chat template in {}", checkpoint.folder().display()))?;
+        let end_tokens = checkpoint.end_tokens(tokenizer.control_id(&tokenizer.eos))?;
+        Ok(Self { tokenizer, end_tokens, template, image_token: checkpoint.image_token()? })
+    }
+
+    pub fn prompt(&self, contents: &[Content]) -> Result<Prompt> {
+        let rendered = self.render(contents)?;
+        let restore = |text: &str| -> String {
+            let text_of = |number: &str| match contents.get(number.parse::<usize>().ok()?)? {
+                Content::Text(text) => Some(*text),
+                Content::Picture(_) => None,
+            };
+            let pieces = text.split(STAND_IN).enumerate();
+            pieces.map(|(index, piece)| if index % 2 == 0 { piece } else { text_of(piece).unwrap_or(piece) }).collect()
+        };
+        let mut pictures = contents.iter().filter_map(|content| match content {
+            Content::Picture(picture) => Some(picture),
+            Content::Text(_) => None,
+        });
+
+        let mut prompt = Prompt::default();
+        if self.tokenizer.bos.is_empty() || !rendered.starts_with(&self.tokenizer.bos) {
+            prompt.push_text(self.tokenizer.opening.iter().copied());
+        }
+        let (pairs, tail) = self.tokenizer.split_at_control(&rendered);
+        for (index, &(plain, control)) in pairs.iter().enumerate() {
+            prompt.push_text(self.tokenizer.encode(&restore(plain), index == 0)?);
+            if control == self.image_token {
+                self.push_picture(&mut prompt, pictures.next().context("the chat template adds an image of its own")?)?;
+            } else {
+                prompt.push_text([control]);
+            }
+        }
+        ensure!(pictures.next().is_none(), "the checkpoint's chat template has no place for images");
+        Ok(Prompt { tail: restore(tail), tail_is_first: pairs.is_empty(), ..prompt })
+    }
+
+    fn render(&self, contents: &[Content]) -> Result<String> {
+        let parts = contents.iter().enumerate().map(|(index, content)| match content {
+            Content::Text(_) => json!({"type": "text", "text": format!("{STAND_IN}{index}{STAND_IN}")}),
+            Content::Picture(_) => json!({"type": "image"}),
+        });
+        let variables = json!({
+            "messages": [{"role": "user", "content": parts.collect::<Vec<_>>()}],
+            "add_generation_prompt": true,
+            "bos_token": self.tokenizer.bos,
+            "eos_token": self.tokenizer.eos,
+        });
+        let rendered = self.template.get_template("chat")?.render(minijinja::value::Serde(variables));
+        rendered.context("the checkpoint's chat template failed")
+    }
+
+    fn push_picture(&self, prompt: &mut Prompt, picture: &Arc<Picture>) -> Result<()> {
+        let mut rows = 0..;
+        for markup in &picture.markup {
+            match markup {
+                Markup::Text(text) => {
+                    let (pairs, rest) = self.tokenizer.split_at_control(text);
+                    for (plain, control) in pairs {
+                        prompt.push_text(self.tokenizer.encode(plain, false)?.into_iter().chain([control]));
+                    }
+                    prompt.push_text(self.tokenizer.encode(rest, false)?);
+                }
+                Markup::Features(count) => {
+                    let start = prompt.next_position;
+                    for row in rows.by_ref().take(*count) {
+                        let position = match picture.layout {
+                            Layout::Grid { columns, .. } => [start, start + row / columns as u32, start + row % columns as u32],
+                            _ => [prompt.next_position; 3],
+                        };
+                        prompt.push(Token::Feature { picture: picture.key, row }, position);
+                    }
+                }
+            }
+        }
+        prompt.pictures.push(picture.clone());
+        Ok(())
+    }
+}

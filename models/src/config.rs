@@ -1,0 +1,141 @@
+//! The decoder's settings, from any of the layouts that `config.json` has had.
+
+use anyhow::{Context, Result, bail, ensure};
+use imjudge_kernels::{Activation, Heads};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct DecoderConfig {
+    pub layers: usize,
+    pub width: usize,
+    pub mlp_width: usize,
+    pub heads: Heads,
+    pub vocabulary: usize,
+    /// The longest sequence that the model handles.
+    pub context: usize,
+    pub(crate) epsilon: f32,
+    pub(crate) activation: Activation,
+    pub(crate) qkv_bias: bool,
+    pub(crate) out_bias: bool,
+    pub(crate) mlp_bias: bool,
+    pub(crate) head_norms: bool,
+    pub(crate) tied: bool,
+    /// For each rotary frequency, the coordinate that it follows (time, row or column) and its rate.
+    pub(crate) frequencies: Vec<(u32, f32)>,
+}
+
+#[derive(Deserialize)]
+struct Saved {
+    num_hidden_layers: usize,
+    hidden_size: usize,
+    intermediate_size: usize,
+    num_attention_heads: usize,
+    num_key_value_heads: Option<usize>,
+    head_dim: Option<usize>,
+    vocab_size: usize,
+    max_position_embeddings: usize,
+    sliding_window: Option<usize>,
+    use_sliding_window: bool,
+    rms_norm_eps: f32,
+    hidden_act: Activation,
+    attention_bias: bool,
+    mlp_bias: bool,
+    rope_theta: f32,
+    #[serde(default)]
+    rope_scaling: Option<Rope>,
+    #[serde(default)]
+    rope_parameters: Option<Rope>,
+}
+
+#[derive(Default, Deserialize)]
+struct Rope {
+    rope_theta: Option<f32>,
+    rope_type: Option<String>,
+    r#type: Option<String>,
+    mrope_section: Option<[usize; 3]>,
+}
+
+/// Published configs omit the values that equal transformers' defaults. Later layers override earlier ones.
+pub(crate) fn layered<T: serde::de::DeserializeOwned>(layers: &[&Value]) -> Result<T> {
+    let entries = layers.iter().filter_map(|layer| layer.as_object()).flatten();
+    Ok(serde_json::from_value(entries.map(|(key, value)| (key.clone(), value.clone())).collect())?)
+}
+
+/// `count` rates that fall geometrically from 1 towards `1 / theta`.
+pub(crate) fn rotary_rates(theta: f32, count: usize) -> impl Iterator<Item = f32> + Clone {
+    (0..count).map(move |index| theta.powf(index as f32 / count as f32).recip())
+}
+
+impl DecoderConfig {
+    pub(crate) fn parse(config: &Value) -> Result<Self> {
+        let text = config.get("text_config").filter(|text| text.is_object()).unwrap_or(config);
+        let kind = match config["model_type"].as_str() {
+            Some(own @ ("qwen2_vl" | "qwen2_5_vl" | "qwen3_vl")) => own,
+            Some("llava_onevision") => text["model_type"].as_str().unwrap_or("qwen2"),
+            _ => text["model_type"].as_str().unwrap_or("llama"),
+        };
+        let llama = json!({
+            "num_hidden_layers": 32, "hidden_size": 4096, "intermediate_size": 11008, "num_attention_heads": 32,
+            "vocab_size": 32000, "max_position_embeddings": 2048, "use_sliding_window": false, "rms_norm_eps": 1e-6,
+            "hidden_act": "silu", "attention_bias": false, "mlp_bias": false, "rope_theta": 1e4,
+        });
+        let differences = match kind {
+            "llama" => Value::Null,
+            "mistral" => json!({
+                "intermediate_size": 14336, "num_key_value_heads": 8, "max_position_embeddings": 131_072,
+                "sliding_window": 4096, "use_sliding_window": true,
+            }),
+            "qwen2" => json!({"intermediate_size": 22016, "vocab_size": 151_936, "max_position_embeddings": 32768}),
+            "qwen2_vl" | "qwen2_5_vl" => json!({"max_position_embeddings": 32768, "rms_norm_eps": 1e-5, "rope_theta": 1e6}),
+            "qwen3_vl" => json!({"head_dim": 128, "max_position_embeddings": 128_000, "rope_theta": 5e5}),
+            other => bail!("the language model `{other}` is not supported; supported are llama, mistral and qwen2"),
+        };
+        let saved: Saved = layered(&[&llama, &differences, text])?;
+
+        let query = saved.num_attention_heads;
+        let key_value = saved.num_key_value_heads.unwrap_or(query);
+        ensure!(query > 0 && query.is_multiple_of(key_value), "{query} heads cannot share {key_value} key heads");
+        ensure!(saved.num_hidden_layers > 0, "the language model has no layers");
+        let heads = Heads { query, key_value, size: saved.head_dim.unwrap_or(saved.hidden_size / query) };
+        let rope = saved.rope_parameters.or(saved.rope_scaling).unwrap_or_default();
+        // Within its window, windowed attention is ordinary attention.
+        let window = saved.sliding_window.filter(|_| saved.use_sliding_window);
+        Ok(Self {
+            layers: saved.num_hidden_layers,
+            width: saved.hidden_size,
+            mlp_width: saved.intermediate_size,
+            heads,
+            vocabulary: saved.vocab_size,
+            context: saved.max_position_embeddings.min(window.unwrap_or(usize::MAX)),
+            epsilon: saved.rms_norm_eps,
+            activation: saved.hidden_act,
+            qkv_bias: saved.attention_bias || kind.starts_with("qwen2"),
+            out_bias: saved.attention_bias,
+            mlp_bias: saved.mlp_bias,
+            head_norms: kind == "qwen3_vl",
+            tied: [config, text].iter().any(|section| section["tie_word_embeddings"] == true),
+            frequencies: rope.frequencies(kind, saved.rope_theta, heads.size / 2)?,
+        })
+    }
+}
+
+impl Rope {
+    fn frequencies(&self, kind: &str, theta: f32, count: usize) -> Result<Vec<(u32, f32)>> {
+        let scaling = self.rope_type.as_deref().or(self.r#type.as_deref()).unwrap_or("default");
+        ensure!(matches!(scaling, "default" | "mrope"), "rotary scaling `{scaling}` is not supported, only the default");
+        let axes: Vec<usize> = match kind {
+            "qwen3_vl" => {
+                let sections = self.mrope_section.unwrap_or([24, 20, 20]);
+                (0..count).map(|index| if index / 3 < sections[index % 3] { index % 3 } else { 0 }).collect()
+            }
+            "qwen2_vl" | "qwen2_5_vl" => {
+                let sections = self.mrope_section.context("`mrope_section` is missing")?;
+                ensure!(sections.iter().sum::<usize>() == count, "`mrope_section` must add up to {count}");
+                (0..3).flat_map(|axis| std::iter::repeat_n(axis, sections[axis])).collect()
+            }
+            _ => vec![0; count],
+        };
+        Ok(axes.into_iter().map(|axis| axis as u32).zip(rotary_rates(self.rope_theta.unwrap_or(theta), count)).collect())
+    }
+}

@@ -1,0 +1,152 @@
+//! The language model, over flat batches of tokens from many sequences.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use candle_core::Tensor;
+use imjudge_kernels::{Cache, Kernels, Linear, Norm, NormKind, Plan, Qkv, Rotary};
+
+use crate::block::{Block, BlockConfig, BlockNames};
+use crate::loader::{Layer, Loader};
+use crate::store::Stored;
+use crate::{DecoderConfig, Features};
+
+const NAMES: BlockNames = BlockNames {
+    attention_norm: "input_layernorm",
+    qkv: &["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"],
+    out: "self_attn.o_proj",
+    mlp_norm: "post_attention_layernorm",
+    up: &["mlp.gate_proj", "mlp.up_proj"],
+    down: "mlp.down_proj",
+};
+
+/// What one row of a batch holds.
+#[derive(Clone, Copy)]
+pub enum Input<'a> {
+    Token(u32),
+    Feature { of: &'a Features, row: usize },
+}
+
+pub struct Batch<'a> {
+    pub inputs: Vec<Input<'a>>,
+    /// Time, row and column. For text all three are the same.
+    pub positions: &'a [[u32; 3]],
+    pub plan: &'a Plan,
+    /// The rows whose next token is wanted.
+    pub read: &'a [usize],
+}
+
+/// Every layer's keys and values, addressed by slot.
+pub struct KeyValuePool(Vec<Box<dyn Cache>>);
+
+pub(crate) struct Decoder {
+    config: DecoderConfig,
+    kernels: Arc<dyn Kernels>,
+    embedding: Option<Stored>,
+    layers: Vec<(Block, Option<[Norm; 2]>)>,
+    output: Box<dyn Linear>,
+}
+
+impl Decoder {
+    pub fn load(loader: &Loader, config: &DecoderConfig) -> Result<Self> {
+        let DecoderConfig { width, mlp_width, heads, epsilon, activation, qkv_bias, out_bias, mlp_bias, .. } = *config;
+        // The largest matrix goes first, while there is most room for its passing copy.
+        let norm = Some(loader.norm("decoder.norm", NormKind::Rms, width, epsilon)?);
+        let output = loader.linear(Layer { norm, ..Layer::new("lm_head", width, config.vocabulary, false) })?;
+
+        let norm = NormKind::Rms;
+        let block =
+            BlockConfig { names: NAMES, width, mlp_width, heads, norm, epsilon, activation, qkv_bias, out_bias, mlp_bias };
+        let layers = (0..config.layers).map(|index| {
+            let prefix = format!("decoder.layers.{index}");
+            let head_norm = |name| loader.norm(&format!("{prefix}.self_attn.{name}"), norm, heads.size, epsilon);
+            let head_norms = if config.head_norms { Some([head_norm("q_norm")?, head_norm("k_norm")?]) } else { None };
+            Ok((Block::load(loader, &prefix, &block)?, head_norms))
+        });
+        Ok(Self {
+            config: config.clone(),
+            kernels: loader.kernels.clone(),
+            embedding: loader.embedding([config.vocabulary, width])?,
+            layers: layers.collect::<Result<_>>()?,
+            output,
+        })
+    }
+
+    pub fn pool(&self, slots: usize) -> Result<KeyValuePool> {
+        let caches = self.layers.iter().map(|_| self.kernels.cache(self.config.heads, slots));
+        Ok(KeyValuePool(caches.collect::<Result<_>>()?))
+    }
+
+    /// Fills the batch's slots, and returns the last hidden state of each row to be read, if there is any.
+    pub fn forward(&self, batch: &Batch, pool: &mut KeyValuePool) -> Result<Option<Tensor>> {
+        let device = self.kernels.device();
+        let rotary = Rotary::new(batch.positions, &self.config.frequencies, device)?;
+        let mut hidden = self.embed(&batch.inputs)?;
+        let mut inputs = &batch.inputs;
+        let read_inputs = batch.read.iter().map(|&row| batch.inputs[row]).collect();
+        // Past the last layer's keys and values, only the rows that are read matter.
+        let last_plan = batch.plan.only(batch.read)?;
+        let read_rows = Tensor::from_iter(batch.read.iter().map(|&row| row as u32), &candle_core::Device::Cpu)?;
+
+        for (index, ((block, head_norms), cache)) in self.layers.iter().zip(&mut pool.0).enumerate() {
+            let is_last = index + 1 == self.layers.len();
+            let rows = &block.project(&hidden)?;
+            let qkv = Qkv { rows, heads: self.config.heads, head_norms: head_norms.as_ref(), rotary: Some(&rotary) };
+            let attended = cache.attend(&qkv, if is_last { &last_plan } else { batch.plan })?;
+            if is_last {
+                if batch.read.is_empty() {
+                    return Ok(None);
+                }
+                (hidden, inputs) = (hidden.index_select(&read_rows.to_device(device)?, 0)?, &read_inputs);
+            }
+            hidden = block.finish(&hidden, &attended)?;
+            if inputs.iter().any(|input| matches!(input, Input::Feature { of, .. } if of.0.len() > index + 1)) {
+                let nothing = hidden.zeros_like()?;
+                hidden = (&hidden + interleave(inputs, index + 1, &nothing)?)?;
+            }
+        }
+        Ok(Some(hidden))
+    }
+
+    pub fn log_probabilities(&self, hidden: &Tensor) -> Result<Tensor> {
+        self.kernels.log_softmax(&self.output.forward(hidden, None)?)
+    }
+
+    fn embed(&self, inputs: &[Input]) -> Result<Tensor> {
+        let mut tokens: Vec<u32> = inputs.iter().filter_map(Input::token).collect();
+        if tokens.is_empty() {
+            tokens.push(0); // not every device can hold an empty tensor
+        }
+        let text = self.embedding.as_ref().context("a surveyed model has no weights")?.read_rows(&tokens)?;
+        interleave(inputs, 0, &text.to_device(self.kernels.device())?.to_dtype(self.kernels.dtype())?)
+    }
+}
+
+impl Input<'_> {
+    fn token(&self) -> Option<u32> {
+        match self {
+            Self::Token(id) => Some(*id),
+            Self::Feature { .. } => None,
+        }
+    }
+}
+
+/// One row per input: a picture's features at `level`, or else the next row of `text`.
+fn interleave(inputs: &[Input], level: usize, text: &Tensor) -> Result<Tensor> {
+    let adjacent = |first: &Input, second: &Input| match (first, second) {
+        (Input::Token(_), Input::Token(_)) => true,
+        (Input::Feature { of, row }, Input::Feature { of: next_of, row: next }) => {
+            std::ptr::eq(*of, *next_of) && row + 1 == *next
+        }
+        _ => false,
+    };
+    let mut text_rows = 0;
+    let spans = inputs.chunk_by(adjacent).map(|span| match span[0] {
+        Input::Feature { of, row } => of.0[level].narrow(0, row, span.len()),
+        Input::Token(_) => {
+            text_rows += span.len();
+            text.narrow(0, text_rows - span.len(), span.len())
+        }
+    });
+    Ok(Tensor::cat(&spans.collect::<Result<Vec<_>, _>>()?, 0)?)
+}

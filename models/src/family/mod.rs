@@ -1,0 +1,64 @@
+//! What differs between model families: how a picture is prepared, and how it becomes the decoder's rows.
+
+mod llava;
+mod qwen;
+mod smolvlm;
+
+use anyhow::{Context, Result};
+use image::RgbImage;
+use serde::de::DeserializeOwned;
+
+use crate::loader::Loader;
+use crate::{Checkpoint, Features, Picture};
+
+pub(crate) trait Vision: Send + Sync {
+    /// `alone` says that the prompt holds no other picture.
+    fn prepare(&self, image: &RgbImage, max_pixels: u64, alone: bool) -> Result<Picture>;
+
+    fn encode(&self, pictures: &[&Picture]) -> Result<Vec<Features>>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Family {
+    SmolVlm,
+    Qwen(qwen::Version),
+    Llava(llava::Version),
+}
+
+/// Each family's `model_type` and name.
+const FAMILIES: [(&str, &str, Family); 7] = [
+    ("qwen3_vl", "Qwen3-VL, dense", Family::Qwen(qwen::Version::Three)),
+    ("qwen2_5_vl", "Qwen2.5-VL", Family::Qwen(qwen::Version::TwoAndAHalf)),
+    ("qwen2_vl", "Qwen2-VL", Family::Qwen(qwen::Version::Two)),
+    ("llava", "LLaVA-1.5", Family::Llava(llava::Version::OneAndAHalf)),
+    ("llava_next", "LLaVA-NeXT", Family::Llava(llava::Version::Next)),
+    ("llava_onevision", "LLaVA-OneVision", Family::Llava(llava::Version::OneVision)),
+    ("idefics3", "SmolVLM", Family::SmolVlm),
+];
+
+impl Family {
+    pub fn named(model_type: &str) -> Result<Self> {
+        let found = FAMILIES.iter().find(|family| family.0 == model_type).map(|family| family.2);
+        found.with_context(|| {
+            let supported = FAMILIES.map(|(model_type, name, _)| format!("{model_type} ({name})")).join(", ");
+            format!("the architecture `{model_type}` is not supported. Supported are: {supported}")
+        })
+    }
+
+    pub fn takes_several_images(self) -> bool {
+        !matches!(self, Self::Llava(llava::Version::OneAndAHalf | llava::Version::Next))
+    }
+
+    pub fn load(self, checkpoint: &Checkpoint, loader: &Loader) -> Result<Box<dyn Vision>> {
+        Ok(match self {
+            Self::SmolVlm => Box::new(smolvlm::SmolVlm::load(checkpoint, loader)?),
+            Self::Qwen(version) => Box::new(qwen::Qwen::load(version, checkpoint, loader)?),
+            Self::Llava(version) => Box::new(llava::Llava::load(version, checkpoint, loader)?),
+        })
+    }
+}
+
+/// A survey needs nothing but `config.json`, so it goes without the image settings.
+fn image_settings<T: DeserializeOwned + Default>(checkpoint: &Checkpoint, loader: &Loader) -> Result<T> {
+    if loader.is_surveying() { Ok(T::default()) } else { checkpoint.image_settings() }
+}

@@ -1,0 +1,30 @@
+//! Vision-language checkpoints: one decoder over flat batches, one vision transformer, and a thin file per family.
+//!
+//! Everything here reads folders and computes through [`imjudge_kernels::Kernels`]. Nothing opens a socket, and
+//! nothing asks which device it is on.
+
+mod adapter;
+mod block;
+mod chat;
+mod checkpoint;
+mod config;
+mod decoder;
+mod family;
+mod loader;
+mod model;
+mod picture;
+mod store;
+mod tile_tower;
+mod tokenizer;
+mod tower;
+
+pub use adapter::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter, AdapterConfig};
+pub use chat::{Chat, Content, Prompt, Token};
+pub use checkpoint::{Checkpoint, DESCRIPTION_FILES, read_json};
+pub use config::DecoderConfig;
+pub use decoder::{Batch, Input, KeyValuePool};
+pub use loader::Survey;
+pub use model::Model;
+pub use picture::{Features, Filter, Picture, PictureKey, resize};
+pub use store::{INDEX_FILE, canonical_name, weight_files};
+pub use tokenizer::Tokenizer;

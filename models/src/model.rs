@@ -1,0 +1,71 @@
+//! A loaded checkpoint.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use candle_core::{Device, Tensor};
+use image::RgbImage;
+use imjudge_kernels::{Kernels, NumberType, Portable};
+
+use crate::decoder::Decoder;
+use crate::family::Vision;
+use crate::loader::Loader;
+use crate::{Adapter, Batch, Chat, Checkpoint, DecoderConfig, Features, KeyValuePool, Picture, Survey};
+
+pub struct Model {
+    pub chat: Chat,
+    pub config: DecoderConfig,
+    pub kernels: Arc<dyn Kernels>,
+    decoder: Decoder,
+    vision: Box<dyn Vision>,
+}
+
+fn build(checkpoint: &Checkpoint, loader: &Loader) -> Result<(Decoder, Box<dyn Vision>)> {
+    Ok((Decoder::load(loader, &checkpoint.decoder)?, checkpoint.family.load(checkpoint, loader)?))
+}
+
+impl Model {
+    /// What loading would ask for. It reads nothing beyond the config.
+    pub fn survey(checkpoint: &Checkpoint) -> Result<Survey> {
+        let loader = Loader::surveying(checkpoint.decoder.tied, Arc::new(Portable::new(Device::Cpu, NumberType::F32, None)));
+        build(checkpoint, &loader).with_context(|| format!("cannot use {}", checkpoint.path("config.json").display()))?;
+        Ok(loader.into_survey())
+    }
+
+    /// Checks that every file and tensor is there before it reads any weight.
+    pub fn load(checkpoint: &Checkpoint, adapter: Option<Adapter>, kernels: Arc<dyn Kernels>) -> Result<Self> {
+        let load = || {
+            let chat = Chat::load(checkpoint)?;
+            checkpoint.image_settings::<serde::de::IgnoredAny>()?;
+            let loader = Loader::open(checkpoint.folder(), adapter, checkpoint.decoder.tied, kernels.clone())?;
+            loader.check(&Self::survey(checkpoint)?)?;
+            let (decoder, vision) = build(checkpoint, &loader)?;
+            anyhow::Ok(Self { chat, config: checkpoint.decoder.clone(), kernels, decoder, vision })
+        };
+        load().with_context(|| format!("cannot load the model in {}", checkpoint.folder().display()))
+    }
+
+    /// Resizes and cuts a picture. `max_pixels` can only lower the checkpoint's own limit, and `alone` says that the
+    /// prompt holds no other picture.
+    pub fn prepare(&self, image: &RgbImage, max_pixels: Option<u64>, alone: bool) -> Result<Picture> {
+        self.vision.prepare(image, max_pixels.unwrap_or(u64::MAX), alone)
+    }
+
+    pub fn encode(&self, pictures: &[&Picture]) -> Result<Vec<Features>> {
+        self.vision.encode(pictures)
+    }
+
+    pub fn pool(&self, slots: usize) -> Result<KeyValuePool> {
+        self.decoder.pool(slots)
+    }
+
+    /// Fills the batch's slots, and returns the last hidden state of each row to be read, if there is any.
+    pub fn forward(&self, batch: &Batch, pool: &mut KeyValuePool) -> Result<Option<Tensor>> {
+        self.decoder.forward(batch, pool)
+    }
+
+    /// The next token's log-probabilities over the whole vocabulary, for each hidden state.
+    pub fn log_probabilities(&self, hidden: &Tensor) -> Result<Tensor> {
+        self.decoder.log_probabilities(hidden)
+    }
+}

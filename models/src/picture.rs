@@ -1,0 +1,123 @@
+//! Pictures on their way into a model: resizing, and cutting into patches.
+
+use anyhow::{Result, bail};
+use candle_core::Tensor;
+use fast_image_resize::{FilterType, ResizeAlg, ResizeOptions, Resizer};
+use image::{GenericImageView, Rgb, RgbImage};
+use serde::Deserialize;
+use sha2::{Digest, Sha256};
+
+/// Equal for two pictures exactly when the model would see the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct PictureKey(pub [u8; 16]);
+
+/// What stands in a prompt in place of the template's image token.
+#[derive(Clone, Debug)]
+pub(crate) enum Markup {
+    Text(String),
+    /// The picture's next so many feature rows.
+    Features(usize),
+}
+
+/// A picture prepared for one model.
+pub struct Picture {
+    pub key: PictureKey,
+    /// The tower's rows, which measure the work of encoding.
+    pub patches: usize,
+    /// Each patch's bytes in a row, as pixel row, pixel column, channel.
+    pub(crate) pixels: Vec<u8>,
+    pub(crate) markup: Vec<Markup>,
+    pub(crate) layout: Layout,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Layout {
+    /// Tiles whose features simply follow one another.
+    Tiles,
+    /// One grid of features, which the decoder sees with row and column positions.
+    Grid { rows: usize, columns: usize },
+    /// A thumbnail, then `tiles` (rows, columns) with a `margin` of feature rows and columns that show only padding.
+    Padded { tiles: [usize; 2], margin: [usize; 2] },
+}
+
+/// A picture's rows for the decoder's input, then any that are added after its first layers.
+pub struct Features(pub(crate) Vec<Tensor>);
+
+impl Picture {
+    pub(crate) fn new(pixels: Vec<u8>, patch_side: usize, markup: Vec<Markup>, layout: Layout) -> Self {
+        let digest = Sha256::new().chain_update(format!("{layout:?}{markup:?}")).chain_update(&pixels).finalize();
+        let key = PictureKey(std::array::from_fn(|index| digest[index]));
+        Self { key, patches: pixels.len() / (3 * patch_side * patch_side), pixels, markup, layout }
+    }
+}
+
+/// Pillow's resampling filters, which configs name by number.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "u8")]
+pub enum Filter {
+    Lanczos,
+    Bilinear,
+    Bicubic,
+}
+
+impl TryFrom<u8> for Filter {
+    type Error = anyhow::Error;
+
+    fn try_from(number: u8) -> Result<Self> {
+        Ok(match number {
+            1 => Self::Lanczos,
+            2 => Self::Bilinear,
+            3 => Self::Bicubic,
+            _ => bail!("`resample` must be 1 (Lanczos), 2 (bilinear) or 3 (bicubic), not {number}"),
+        })
+    }
+}
+
+/// Resizes as transformers does: antialiased, the width first, with rounding to 8 bits after each pass.
+pub fn resize(image: &RgbImage, width: u32, height: u32, filter: Filter) -> Result<RgbImage> {
+    let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(match filter {
+        Filter::Lanczos => FilterType::Lanczos3,
+        Filter::Bilinear => FilterType::Bilinear,
+        Filter::Bicubic => FilterType::CatmullRom,
+    }));
+    let mut resizer = Resizer::new();
+    let mut pass = |from: &RgbImage, width, height| {
+        let mut to = RgbImage::new(width, height);
+        resizer.resize(from, &mut to, &options).map(|()| to)
+    };
+    let narrowed = pass(image, width, image.height())?;
+    Ok(pass(&narrowed, width, height)?)
+}
+
+/// `image` in the middle of a canvas.
+pub(crate) fn pad(image: &RgbImage, width: u32, height: u32, colour: [u8; 3]) -> RgbImage {
+    let mut canvas = RgbImage::from_pixel(width, height, Rgb(colour));
+    let (left, top) = ((width - image.width()) / 2, (height - image.height()) / 2);
+    image::imageops::replace(&mut canvas, image, left.into(), top.into());
+    canvas
+}
+
+/// Squares of `side` pixels, row by row.
+pub(crate) fn tiles(image: &RgbImage, side: u32) -> impl Iterator<Item = RgbImage> {
+    let corners = cells(image.height() as usize / side as usize, image.width() as usize / side as usize, 1);
+    corners.map(move |[row, column]| image.view(column * side, row * side, side, side).to_image())
+}
+
+/// The (row, column) of each cell of a grid, one `block × block` square after another. Squares at the edge may be cut.
+pub(crate) fn cells(rows: usize, columns: usize, block: usize) -> impl Iterator<Item = [u32; 2]> {
+    let corners = (0..rows).step_by(block).flat_map(move |top| (0..columns).step_by(block).map(move |left| (top, left)));
+    corners.flat_map(move |(top, left)| {
+        let across = move |row| (left..columns.min(left + block)).map(move |column| [row as u32, column as u32]);
+        (top..rows.min(top + block)).flat_map(across)
+    })
+}
+
+/// Appends the patches at the given (row, column) places.
+pub(crate) fn cut_patches(image: &RgbImage, side: usize, places: impl Iterator<Item = [u32; 2]>, pixels: &mut Vec<u8>) {
+    let line_bytes = 3 * image.width() as usize;
+    for [row, column] in places {
+        for line in image.as_raw()[row as usize * side * line_bytes..].chunks_exact(line_bytes).take(side) {
+            pixels.extend_from_slice(&line[3 * side * column as usize..][..3 * side]);
+        }
+    }
+}
