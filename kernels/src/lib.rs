@@ -19,7 +19,7 @@ pub use layers::{Activation, Heads, LinearWeights, Norm, NormKind, Qkv, Rotary};
 pub use plan::{Plan, Run};
 pub use portable::Portable;
 pub use select::{DeviceChoice, NumberType, Options, Quantization, select, tuned_cpu_paths};
-pub use system::{free_memory, map_file};
+pub use system::{device_name, free_memory, is_out_of_memory, map_file};
 
 /// One implementation of the operations, on one device and at one precision.
 pub trait Kernels: Send + Sync {
@@ -36,6 +36,11 @@ pub trait Kernels: Send + Sync {
 
     /// Bytes that a matrix weight takes once loaded, when the checkpoint holds it as `stored`.
     fn bytes_per_weight(&self, stored: DType) -> f64;
+
+    /// Bytes that the pool takes for one element of a key or a value.
+    fn cache_element_bytes(&self) -> usize {
+        self.dtype().size_in_bytes()
+    }
 
     /// Rows in a batch that is large enough to keep the device busy.
     fn batch_rows(&self) -> usize {

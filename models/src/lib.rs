@@ -26,5 +26,5 @@ pub use decoder::{Batch, Input, KeyValuePool};
 pub use loader::Survey;
 pub use model::Model;
 pub use picture::{Features, Filter, Picture, PictureKey, resize};
-pub use store::{INDEX_FILE, canonical_name, weight_files};
+pub use store::{INDEX_FILE, canonical_name, fingerprint, weight_files};
 pub use tokenizer::Tokenizer;

@@ -24,25 +24,37 @@ fn build(checkpoint: &Checkpoint, loader: &Loader) -> Result<(Decoder, Box<dyn V
     Ok((Decoder::load(loader, &checkpoint.decoder)?, checkpoint.family.load(checkpoint, loader)?))
 }
 
+/// Kernels for a loader that will compute nothing.
+fn idle_kernels() -> Arc<dyn Kernels> {
+    Arc::new(Portable::new(Device::Cpu, NumberType::F32, None))
+}
+
+/// Checks that every file and tensor is there, before any weight is read.
+fn open(checkpoint: &Checkpoint, adapter: Option<Adapter>, kernels: Arc<dyn Kernels>) -> Result<(Chat, Loader)> {
+    let chat = Chat::load(checkpoint)?;
+    checkpoint.image_settings::<serde::de::IgnoredAny>()?;
+    let loader = Loader::open(checkpoint.folder(), adapter, checkpoint.decoder.tied, kernels)?;
+    loader.check(&Model::survey(checkpoint)?).with_context(|| format!("cannot use {}", checkpoint.folder().display()))?;
+    Ok((chat, loader))
+}
+
 impl Model {
     /// What loading would ask for. It reads nothing beyond the config.
     pub fn survey(checkpoint: &Checkpoint) -> Result<Survey> {
-        let loader = Loader::surveying(checkpoint.decoder.tied, Arc::new(Portable::new(Device::Cpu, NumberType::F32, None)));
+        let loader = Loader::surveying(checkpoint.decoder.tied, idle_kernels());
         build(checkpoint, &loader).with_context(|| format!("cannot use {}", checkpoint.path("config.json").display()))?;
         Ok(loader.into_survey())
     }
 
-    /// Checks that every file and tensor is there before it reads any weight.
+    /// Fails on a missing or misshapen file or tensor, as loading would.
+    pub fn check(checkpoint: &Checkpoint, adapter: Option<Adapter>) -> Result<()> {
+        open(checkpoint, adapter, idle_kernels()).map(drop)
+    }
+
     pub fn load(checkpoint: &Checkpoint, adapter: Option<Adapter>, kernels: Arc<dyn Kernels>) -> Result<Self> {
-        let load = || {
-            let chat = Chat::load(checkpoint)?;
-            checkpoint.image_settings::<serde::de::IgnoredAny>()?;
-            let loader = Loader::open(checkpoint.folder(), adapter, checkpoint.decoder.tied, kernels.clone())?;
-            loader.check(&Self::survey(checkpoint)?)?;
-            let (decoder, vision) = build(checkpoint, &loader)?;
-            anyhow::Ok(Self { chat, config: checkpoint.decoder.clone(), kernels, decoder, vision })
-        };
-        load().with_context(|| format!("cannot load the model in {}", checkpoint.folder().display()))
+        let (chat, loader) = open(checkpoint, adapter, kernels.clone())?;
+        let (decoder, vision) = build(checkpoint, &loader).with_context(|| format!("cannot load {}", checkpoint.folder().display()))?;
+        Ok(Self { chat, config: checkpoint.decoder.clone(), kernels, decoder, vision })
     }
 
     /// Resizes and cuts a picture. `max_pixels` can only lower the checkpoint's own limit, and `alone` says that the

@@ -1,6 +1,7 @@
 //! Tensors in mapped safetensors files, under names that do not depend on who saved them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use candle_core::{DType, Device, Tensor};
 use safetensors::SafeTensors;
 use serde::Deserialize;
+use sha2::{Digest, Sha256};
 
 use crate::read_json;
 
@@ -84,6 +86,32 @@ impl Stored {
         }
         self.tensor(&bytes, &[rows.len(), self.shape[1]])
     }
+}
+
+/// A quick hash that tells checkpoints apart. It reads small files whole, and of each tensor the start, the middle
+/// and the end: training changes a tensor throughout, and reading gigabytes would delay every run.
+pub fn fingerprint(files: &[PathBuf]) -> Result<[u8; 16]> {
+    const SAMPLE: usize = 1024;
+    let mut hash = Sha256::new();
+    for path in files {
+        if path.extension().is_none_or(|extension| extension != "safetensors") {
+            hash.update(Sha256::digest(fs_err::read(path)?));
+            continue;
+        }
+        let mut file = fs_err::File::open(path)?;
+        for (name, stored) in map_tensors(path.clone())?.into_iter().collect::<BTreeMap<_, _>>() {
+            hash.update(format!("{name}{:?}{}", stored.shape, stored.dtype));
+            let mut sample = vec![0; SAMPLE.min(stored.bytes.len())];
+            for halves in 0..=2 {
+                // Not through the mapping, where each touch would read far ahead.
+                file.seek(SeekFrom::Start((stored.bytes.start + (stored.bytes.len() - sample.len()) * halves / 2) as u64))?;
+                file.read_exact(&mut sample)?;
+                hash.update(&sample);
+            }
+        }
+    }
+    let digest = hash.finalize();
+    Ok(std::array::from_fn(|index| digest[index]))
 }
 
 /// The tensors of one file, under their stored names.

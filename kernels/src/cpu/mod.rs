@@ -89,6 +89,10 @@ impl<S: Simd> Kernels for Cpu<S> {
         self.format(stored, false).bytes_per_weight()
     }
 
+    fn cache_element_bytes(&self) -> usize {
+        if self.multiplies_in_bf16() { 2 } else { 4 }
+    }
+
     fn linear(&self, weights: LinearWeights) -> Result<Box<dyn Linear>> {
         let format = self.format(weights.weight.dtype(), weights.precise);
         Ok(Box::new(linear::PackedLinear::new(self.simd, weights, format, self.multiplies_in_bf16())?))

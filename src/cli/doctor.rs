@@ -1,0 +1,92 @@
+//! `imjudge doctor`
+
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Result, anyhow, ensure};
+use bytesize::ByteSize;
+use image::{Rgb, RgbImage};
+use imjudge_kernels::{NumberType, Quantization, free_memory, tuned_cpu_paths};
+
+use super::Outcome;
+use super::judge_options::{Machine, Variant, describe, load};
+use crate::Item;
+use crate::judge::{Judge, Source, bundle, memory};
+use crate::metric::Metric;
+use crate::record::Readout;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A hub id or a folder. Weights that are not here yet are not downloaded
+    judge: Option<String>,
+    #[command(flatten)]
+    variant: Variant,
+    #[command(flatten)]
+    machine: Machine,
+}
+
+fn say(label: &str, text: impl std::fmt::Display) -> Result<()> {
+    Ok(writeln!(std::io::stdout(), "{label:<12}{text}")?)
+}
+
+pub fn run(Arguments { judge, variant, machine }: Arguments) -> Result<Outcome> {
+    machine.start_threads()?;
+    let kernels = machine.kernels(variant.dtype, variant.quantize)?;
+    let free = free_memory(kernels.device())?;
+    say("device", describe(&*kernels))?;
+    say("cpu", format!("{} threads; kernels: {}", rayon::current_num_threads(), [tuned_cpu_paths(), vec!["portable"]].concat().join(", ")))?;
+    say("free memory", ByteSize(free).display().si())?;
+    let Some(name) = judge else { return Ok(Outcome::Complete) };
+
+    // First, since a damaged file would also fail every later step, and less clearly.
+    check_sums(Path::new(&name))?;
+    let source = Source::open(&name, variant.adapter.as_deref(), machine.offline)?;
+    let types = [NumberType::F32, NumberType::Bf16, NumberType::F16].map(|number_type| (number_type.to_string(), Some(number_type), None));
+    let quantized = [Quantization::Q8, Quantization::Q4].map(|bits| (bits.to_string(), variant.dtype, Some(bits)));
+    for (precision, number_type, quantization) in types.into_iter().chain(quantized) {
+        let needed = memory::needed(&source.checkpoint, &*machine.kernels(number_type, quantization)?)?;
+        let verdict = if needed <= free { "fits" } else { "does not fit" };
+        say("memory", format!("{precision:<5}{:>9}  {verdict}", ByteSize(needed).display().si().to_string()))?;
+    }
+    if !source.is_downloaded() {
+        say("pictures", "not tried: the weights are not downloaded yet")?;
+        return Ok(Outcome::Complete);
+    }
+    let weights = source.fetch_for(&*kernels)?;
+    check_sight(&mut load(&weights, kernels, Some(512 * 512))?)?;
+    Ok(Outcome::Complete)
+}
+
+fn check_sums(folder: &Path) -> Result<()> {
+    let Some(files) = bundle::verify(folder)? else { return say("checksums", "none; `imjudge pull` writes them") };
+    let problems: Vec<_> = files.iter().filter_map(|(name, problem)| Some(format!("{name}: {}", problem.as_ref()?))).collect();
+    say("checksums", format!("{} of {} files match", files.len() - problems.len(), files.len()))?;
+    ensure!(problems.is_empty(), "{} is damaged; copy it again. {}", folder.display(), problems.join("; "));
+    Ok(())
+}
+
+/// A judge that works at all prefers a red circle, for that prompt, to a blue square and to nothing.
+fn check_sight(judge: &mut dyn Judge) -> Result<()> {
+    type Shape = fn(i32, i32) -> bool;
+    let pictures: [(&str, Shape, [u8; 3]); 3] = [
+        ("matching", |x, y| x * x + y * y < 150 * 150, [220, 20, 20]),
+        ("mismatched", |x, y| x.abs().max(y.abs()) < 140, [20, 40, 220]),
+        ("blank", |_, _| false, [0; 3]),
+    ];
+    let (metric, folder) = (Metric::open("vqascore")?, tempfile::tempdir()?);
+    let mut scores = Vec::new();
+    for (name, is_inside, colour) in pictures {
+        let image = folder.path().join(name).with_extension("png");
+        RgbImage::from_fn(448, 448, |x, y| Rgb(if is_inside(x as i32 - 224, y as i32 - 224) { colour } else { [255; 3] })).save(&image)?;
+        let item = Item { image, prompt: Some("a red circle".into()), ..Item::default() };
+        let queries = metric.queries(&item, 0).map_err(|failure| anyhow!(failure.message))?;
+        let record = metric.record(item, judge.answer_all(&queries)?, Readout::Expected);
+        let score = record.error.map_or_else(|| Ok(record.scores[0]), |failure| Err(failure.message));
+        scores.push(score.map_err(|cause| anyhow!("the judge gave the {name} picture no score: {cause}"))?);
+    }
+    let is_right = scores[0] > scores[1].max(scores[2]);
+    let verdict = if is_right { "in the right order" } else { "in the wrong order" };
+    say("pictures", format!("matching {:.3}, mismatched {:.3}, blank {:.3}: {verdict}", scores[0], scores[1], scores[2]))?;
+    ensure!(is_right, "the judge does not score a matching picture highest; do not trust its scores");
+    Ok(())
+}

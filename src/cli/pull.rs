@@ -1,0 +1,32 @@
+//! `imjudge pull`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::Outcome;
+use crate::judge::{Source, bundle};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A hub id, optionally with @REVISION, or a folder. An adapter brings its base model along
+    judge: String,
+    /// The folder to make
+    #[arg(long, value_name = "DIR")]
+    to: PathBuf,
+    /// A PEFT LoRA adapter to put in the folder too
+    #[arg(long)]
+    adapter: Option<String>,
+    /// Copy from the hub's cache alone, as with HF_HUB_OFFLINE=1
+    #[arg(long)]
+    offline: bool,
+}
+
+pub fn run(arguments: Arguments) -> Result<Outcome> {
+    let weights = Source::open(&arguments.judge, arguments.adapter.as_deref(), arguments.offline)?.fetch()?;
+    // A fault is far cheaper to find here than on the machine that the folder is carried to.
+    weights.check()?;
+    let (count, folder) = (bundle::write(&weights, &arguments.to)?, arguments.to.display());
+    log::info!("wrote {count} files and {} to {folder}; check a copy with `imjudge doctor {folder}`", bundle::CHECKSUMS);
+    Ok(Outcome::Complete)
+}

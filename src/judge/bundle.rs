@@ -1,0 +1,78 @@
+//! A judge as one self-contained folder with checksums, for machines without a network.
+
+use std::io::{Read, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use sha2::{Digest, Sha256};
+
+use super::Weights;
+
+/// In the format of `sha256sum`, so that tool can check the folder too.
+pub const CHECKSUMS: &str = "SHA256SUMS";
+
+/// Copies a file into `to`, and returns its SHA-256.
+pub fn copy_hashing(path: &Path, mut to: impl Write) -> Result<String> {
+    let (mut file, mut hash, mut buffer) = (fs_err::File::open(path)?, Sha256::new(), vec![0; 1 << 16]);
+    loop {
+        let count = file.read(&mut buffer)?;
+        if count == 0 {
+            return Ok(hex::encode(hash.finalize()));
+        }
+        hash.update(&buffer[..count]);
+        to.write_all(&buffer[..count])?;
+    }
+}
+
+/// Copies the judge's files into `folder`, which must not hold any other. Returns their number.
+///
+/// A file that is already there is kept if it is right. Each file, and last the checksums, appears whole or not at all.
+pub fn write(weights: &Weights, folder: &Path) -> Result<usize> {
+    const PARTIAL: &str = ".partial";
+    let files = weights.files()?;
+    fs_err::create_dir_all(folder)?;
+    for entry in fs_err::read_dir(folder)? {
+        let name = entry?.file_name();
+        let is_ours = name == CHECKSUMS || name == PARTIAL || files.iter().any(|file| file.file_name() == Some(&name));
+        ensure!(is_ours, "{} already holds {}, which is not of this judge; choose an empty folder", folder.display(), name.display());
+    }
+    let (partial, mut checksums) = (folder.join(PARTIAL), String::new());
+    for file in &files {
+        let name = file.file_name().context("a file without a name")?;
+        let target = folder.join(name);
+        let hash = if target.exists() {
+            let hash = copy_hashing(file, std::io::sink())?;
+            let is_same = copy_hashing(&target, std::io::sink())? == hash;
+            ensure!(is_same, "{} is not this judge's; remove it, or choose an empty folder", target.display());
+            hash
+        } else {
+            let hash = copy_hashing(file, fs_err::File::create(&partial)?)?;
+            fs_err::rename(&partial, target)?;
+            hash
+        };
+        checksums += &format!("{hash}  {}\n", name.display());
+    }
+    fs_err::write(&partial, checksums)?;
+    fs_err::rename(&partial, folder.join(CHECKSUMS))?;
+    Ok(files.len())
+}
+
+/// Each listed file's name, and what is wrong with it, if anything. `None` if the folder has no checksums.
+pub fn verify(folder: &Path) -> Result<Option<Vec<(String, Option<String>)>>> {
+    let path = folder.join(CHECKSUMS);
+    if !path.exists() {
+        return Ok(None);
+    }
+    let listing = fs_err::read_to_string(&path)?;
+    let checks = listing.lines().enumerate().filter(|(_, line)| !line.trim().is_empty()).map(|(index, line)| {
+        let malformed = || format!("{}, line {}: expected a hash and a file name", path.display(), index + 1);
+        let (expected, name) = line.split_once(' ').with_context(malformed)?;
+        let name = name.trim_start_matches([' ', '*']);
+        let problem = match copy_hashing(&folder.join(name), std::io::sink()) {
+            Ok(hash) => (!hash.eq_ignore_ascii_case(expected)).then(|| "it does not match its checksum".to_owned()),
+            Err(error) => Some(format!("{error:#}")),
+        };
+        Ok((name.to_owned(), problem))
+    });
+    checks.collect::<Result<_>>().map(Some)
+}

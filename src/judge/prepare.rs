@@ -1,0 +1,123 @@
+//! Decoding pictures and tokenizing prompts, on threads of their own, while the model runs.
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::mpsc::SyncSender;
+
+use anyhow::{Context, Result};
+use imjudge_models::{Content, Model, Picture};
+use indexmap::{IndexMap, IndexSet};
+use rayon::prelude::*;
+
+use crate::engine::{Reply, Request};
+use crate::picture::open_side_by_side;
+use crate::query::{Failure, FailureKind, Part, Query};
+
+/// Pictures kept after their queries have gone out, for later ones that show them too, such as an edit's source.
+const RECENT_PICTURES: usize = 8;
+/// No prompt that fits a context is this long, and tokenizing a longer one would take seconds.
+const MAX_TEXT_BYTES: usize = 1 << 20;
+
+/// A picture's files, and whether it is the only one in its prompt.
+type Wanted = (Vec<PathBuf>, bool);
+type Prepared = Result<Arc<Picture>, Failure>;
+
+pub struct Preparer {
+    model: Arc<Model>,
+    max_pixels: Option<u64>,
+    takes_several_images: bool,
+    threads: rayon::ThreadPool,
+}
+
+impl Preparer {
+    pub fn new(model: Arc<Model>, max_pixels: Option<u64>, takes_several_images: bool) -> Result<Self> {
+        // A model on the CPU needs the cores itself, and takes far longer per picture than decoding does.
+        let cores = rayon::current_num_threads();
+        let threads = if model.kernels.device().is_cpu() { cores.div_ceil(8) } else { cores.min(16) };
+        Ok(Self { model, max_pixels, takes_several_images, threads: rayon::ThreadPoolBuilder::new().num_threads(threads).build()? })
+    }
+
+    /// Groups of requests that may wait for the engine.
+    pub fn queue_length(&self) -> usize {
+        4 * self.threads.current_num_threads()
+    }
+
+    /// Sends the queries about one picture together, and otherwise keeps their order. Stops if nobody receives.
+    pub fn prepare_all(&self, queries: &[Query], sender: SyncSender<Vec<Request>>) {
+        let mut groups: IndexMap<Result<&PathBuf, usize>, Vec<(usize, Vec<Part>)>> = IndexMap::new();
+        for (index, query) in queries.iter().enumerate() {
+            let last_file = query.parts.iter().rev().find_map(|part| files(part)?.last());
+            groups.entry(last_file.ok_or(index)).or_default().push((index, self.as_shown(query)));
+        }
+        // A group that shows very many other pictures goes in parts, so that few are in memory at once.
+        let groups: Vec<_> = groups.values().flat_map(|group| group.chunks(32)).collect();
+
+        let mut recent: VecDeque<(Wanted, Prepared)> = VecDeque::new();
+        for groups in groups.chunks(self.threads.current_num_threads()) {
+            let wanted: IndexSet<Wanted> = groups.iter().copied().flatten().flat_map(|(_, parts)| pictures(parts)).collect();
+            let find_or_prepare = |wanted: Wanted| {
+                let found = recent.iter().find(|(known, _)| *known == wanted).map(|(_, prepared)| prepared.clone());
+                let prepared = found.unwrap_or_else(|| self.prepare_picture(&wanted));
+                (wanted, prepared)
+            };
+            let current: Vec<_> = self.threads.install(|| Vec::from_iter(wanted).into_par_iter().map(find_or_prepare).collect());
+            let request = |(index, parts): &(usize, Vec<Part>)| (*index, self.reply(&queries[*index], parts, &current));
+            let requests: Vec<Vec<Request>> =
+                self.threads.install(|| groups.par_iter().map(|group| group.iter().map(request).collect()).collect());
+            if requests.into_iter().try_for_each(|group| sender.send(group)).is_err() {
+                return;
+            }
+            recent.retain(|(known, _)| current.iter().all(|(wanted, _)| wanted != known));
+            recent.truncate(RECENT_PICTURES);
+            current.into_iter().for_each(|entry| recent.push_front(entry));
+        }
+    }
+
+    /// The query's parts, with all images merged into the first if the model needs that and the query allows it.
+    fn as_shown(&self, query: &Query) -> Vec<Part> {
+        if self.takes_several_images || !query.may_merge_images {
+            return query.parts.clone();
+        }
+        let mut merged = Some(Part::Image(query.parts.iter().filter_map(files).flatten().cloned().collect()));
+        query.parts.iter().filter_map(|part| if files(part).is_some() { merged.take() } else { Some(part.clone()) }).collect()
+    }
+
+    fn prepare_picture(&self, (paths, alone): &Wanted) -> Prepared {
+        let prepare = || {
+            let prepared = self.model.prepare(&open_side_by_side(paths)?, self.max_pixels, *alone);
+            prepared.with_context(|| format!("this judge cannot take the picture {}", paths[paths.len() - 1].display()))
+        };
+        prepare().map(Arc::new).map_err(|error| FailureKind::Image.because(error))
+    }
+
+    fn reply(&self, query: &Query, parts: &[Part], prepared: &[(Wanted, Prepared)]) -> Result<Reply, Failure> {
+        let mut wanted = pictures(parts);
+        let contents = parts.iter().map(|part| match part {
+            Part::Text(text) if text.len() > MAX_TEXT_BYTES => {
+                Err(FailureKind::TooLong.because(format!("a text has {} bytes; the limit is {MAX_TEXT_BYTES}", text.len())))
+            }
+            Part::Text(text) => Ok(Content::Text(text)),
+            Part::Image(_) => {
+                let wanted = wanted.next();
+                let found = prepared.iter().find(|(known, _)| Some(known) == wanted.as_ref());
+                found.expect("every picture was prepared").1.clone().map(Content::Picture)
+            }
+        });
+        let chat = &self.model.chat;
+        let prompt = chat.prompt(&contents.collect::<Result<Vec<_>, _>>()?).map_err(|error| FailureKind::Input.because(error))?;
+        Reply::new(prompt, query.form.clone(), query.sampling, chat)
+    }
+}
+
+fn files(part: &Part) -> Option<&Vec<PathBuf>> {
+    match part {
+        Part::Image(paths) => Some(paths),
+        Part::Text(_) => None,
+    }
+}
+
+fn pictures(parts: &[Part]) -> impl Iterator<Item = Wanted> {
+    let alone = parts.iter().filter_map(files).count() == 1;
+    parts.iter().filter_map(files).map(move |paths| (paths.clone(), alone))
+}

@@ -1,0 +1,186 @@
+//! The TOML file that defines a metric. `docs/metrics.md` describes it for users.
+
+use std::collections::HashSet;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::item::Task;
+
+/// Each value of a slot costs a few tokens to read.
+const MAX_VALUES: i32 = 101;
+const MAX_SAMPLES: u32 = 64;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rubric {
+    /// The file's stem, if it gives none.
+    #[serde(default)]
+    pub name: String,
+    #[serde(default)]
+    pub order: Order,
+    /// Makes the score `overall` from the requests' scores.
+    pub overall: Option<Combine>,
+    #[serde(default)]
+    pub reasoning: Reasoning,
+    #[serde(default = "default_reasoning_tokens")]
+    pub max_reasoning_tokens: usize,
+    /// Zero always takes the likeliest token.
+    #[serde(default)]
+    pub temperature: f64,
+    /// Passes whose scores are averaged.
+    #[serde(default = "one")]
+    pub samples: u32,
+    #[serde(rename = "request")]
+    pub requests: Vec<Request>,
+}
+
+fn default_reasoning_tokens() -> usize {
+    200
+}
+
+fn one() -> u32 {
+    1
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Request {
+    /// The name of its score: the metric's, if it gives none.
+    #[serde(default)]
+    pub name: String,
+    /// Empty for all tasks.
+    #[serde(default)]
+    pub tasks: Vec<Task>,
+    #[serde(default = "judged_image")]
+    pub images: Vec<Role>,
+    pub text: String,
+    /// The numbers that the reply lists, in order.
+    #[serde(default)]
+    pub criteria: Vec<String>,
+    #[serde(default = "zero_to_ten")]
+    pub scale: [i32; 2],
+    #[serde(default)]
+    pub combine: Combine,
+    pub divide_by: Option<f64>,
+    /// In place of numbers, the reply is one of these, and the score is the probability of the first.
+    #[serde(default)]
+    pub choices: Vec<String>,
+}
+
+fn judged_image() -> Vec<Role> {
+    vec![Role::Image]
+}
+
+fn zero_to_ten() -> [i32; 2] {
+    [0, 10]
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Order {
+    #[default]
+    ImagesFirst,
+    TextFirst,
+}
+
+/// Where the reasoning stands in the reply. After the score, it is written only on request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reasoning {
+    #[default]
+    After,
+    Before,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Role {
+    Image,
+    Source,
+    /// Several subjects are shown as one picture, side by side.
+    Subjects,
+    Control,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Combine {
+    #[default]
+    Min,
+    Mean,
+    GeometricMean,
+}
+
+impl Combine {
+    pub fn apply(self, values: &[f64]) -> f64 {
+        let count = values.len() as f64;
+        match self {
+            Self::Min => values.iter().copied().fold(f64::INFINITY, f64::min),
+            Self::Mean => values.iter().sum::<f64>() / count,
+            Self::GeometricMean if values.len() == 2 => (values[0] * values[1]).sqrt(),
+            Self::GeometricMean => values.iter().product::<f64>().powf(count.recip()),
+        }
+    }
+}
+
+impl Rubric {
+    pub fn parse(text: &str, default_name: &str) -> Result<Self> {
+        let mut rubric: Self = toml::from_str(text)?;
+        if rubric.name.is_empty() {
+            rubric.name = default_name.to_owned();
+        }
+        for request in &mut rubric.requests {
+            request.text = request.text.trim().to_owned();
+            if request.name.is_empty() {
+                request.name = rubric.name.clone();
+            }
+            if request.criteria.is_empty() {
+                request.criteria.push(request.name.clone());
+            }
+        }
+        rubric.check()?;
+        Ok(rubric)
+    }
+
+    pub fn check(&self) -> Result<()> {
+        ensure!(!self.requests.is_empty(), "it needs at least one [[request]]");
+        ensure!(self.temperature >= 0.0 && self.temperature.is_finite(), "`temperature` must be zero or more");
+        ensure!(self.max_reasoning_tokens > 0, "`max_reasoning_tokens` must be at least 1");
+        ensure!((1..=MAX_SAMPLES).contains(&self.samples), "the number of samples must be from 1 to {MAX_SAMPLES}");
+        ensure!(self.samples == 1 || self.temperature > 0.0, "without a `temperature`, all samples would be the same");
+        for (index, request) in self.requests.iter().enumerate() {
+            let check = || {
+                let shares_a_task = |other: &Request| other.tasks.is_empty() || other.tasks.iter().any(|task| request.is_for(*task));
+                let repeats = self.requests[..index].iter().any(|other| other.name == request.name && shares_a_task(other));
+                ensure!(!repeats, "an earlier request has the same name and task");
+                ensure!(self.overall.is_none() || request.name != "overall", "that name is taken by the combined score");
+                request.check(self.overall == Some(Combine::GeometricMean))
+            };
+            check().with_context(|| format!("in request {} (`{}`)", index + 1, request.name))?;
+        }
+        Ok(())
+    }
+}
+
+impl Request {
+    pub fn is_for(&self, task: Task) -> bool {
+        self.tasks.is_empty() || self.tasks.contains(&task)
+    }
+
+    fn check(&self, feeds_a_root: bool) -> Result<()> {
+        let [min, max] = self.scale;
+        let is_distinct = |names: &[String]| names.iter().collect::<HashSet<_>>().len() == names.len();
+        ensure!(!self.text.is_empty(), "`text` is empty");
+        ensure!(min < max && max.saturating_sub(min) < MAX_VALUES, "`scale` must rise, over at most {MAX_VALUES} values");
+        ensure!(min >= 0 || !(feeds_a_root || self.combine == Combine::GeometricMean), "a geometric mean needs a scale from 0 up");
+        ensure!(self.divide_by.is_none_or(|divisor| divisor > 0.0 && divisor.is_finite()), "`divide_by` must be above zero");
+        ensure!(is_distinct(&self.criteria) && is_distinct(&self.choices), "`criteria` or `choices` holds a name twice");
+        if !self.choices.is_empty() {
+            ensure!(self.choices.len() >= 2 && self.choices.iter().all(|choice| !choice.is_empty()), "give two `choices` or more");
+            ensure!(self.criteria.len() == 1, "give `choices` or several `criteria`, not both");
+        }
+        Ok(())
+    }
+}
