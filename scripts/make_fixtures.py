@@ -16,10 +16,10 @@ import numpy as np
 import peft
 import torch
 import transformers as tf
-from PIL import Image, ImageDraw
 
 import tiny_models
 from reference import Json, answer, encode, request, write_lines
+from workloads import draw_picture
 
 FIXTURES = Path(__file__).parent.parent / "tests" / "fixtures"
 PICTURES = {"wide.png": (131, 70), "tall.png": (45, 100), "square.png": (64, 64), "small.png": (9, 14), "scene.jpg": (640, 427)}
@@ -28,13 +28,7 @@ PICTURES = {"wide.png": (131, 70), "tall.png": (45, 100), "square.png": (64, 64)
 def draw_pictures() -> None:
     random = np.random.default_rng(0)
     for name, (width, height) in PICTURES.items():
-        image = Image.fromarray(random.integers(0, 256, (3, 3, 3), dtype=np.uint8)).resize((width, height))
-        for index in range(12):
-            x, y, radius = random.random() * width, random.random() * height, random.uniform(0.05, 0.2) * height
-            pen = ImageDraw.Draw(image)
-            shape = pen.ellipse if index % 2 else pen.rectangle
-            shape((x - radius, y - radius, x + radius, y + radius), fill=tuple(random.integers(0, 256, 3).tolist()))
-        image.save(FIXTURES / name)
+        draw_picture(width, height, random).save(FIXTURES / name)
 
 
 def requests(max_tokens: int) -> list[Json]:

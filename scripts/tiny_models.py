@@ -1,6 +1,7 @@
 """Small seeded checkpoints of every family, with vocabularies and chat templates in each family's style."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -37,18 +38,18 @@ TOWER = {"hidden_size": 32, "intermediate_size": 40, "num_hidden_layers": 3, "nu
 QWEN_TOWER = {"depth": 3, "num_heads": 2, "patch_size": 4}
 
 
-def train(pre_tokenizer: Any, alphabet: list[str], first_tokens: list[str]) -> dict[str, Any]:
+def train(pre_tokenizer: Any, alphabet: list[str], first_tokens: list[str], corpus: Sequence[str] = ()) -> dict[str, Any]:
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.Digits(individual_digits=True), pre_tokenizer])
-    trainer = trainers.BpeTrainer(vocab_size=420, initial_alphabet=alphabet, special_tokens=first_tokens, show_progress=False)
-    tokenizer.train_from_iterator([CORPUS], trainer)
+    trainer = trainers.BpeTrainer(vocab_size=2000 if corpus else 420, initial_alphabet=alphabet, special_tokens=first_tokens, show_progress=False)
+    tokenizer.train_from_iterator([CORPUS, *corpus], trainer)
     model = json.loads(tokenizer.to_str())["model"]
     return {"vocab": model["vocab"], "merges": [tuple(pair) for pair in model["merges"]]}
 
 
-def byte_tokenizer(kind: Any, end: str, special: list[str]) -> Any:
+def byte_tokenizer(kind: Any, end: str, special: list[str], corpus: Sequence[str] = ()) -> Any:
     words = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer = kind(**train(words, words.alphabet(), ["<|endoftext|>"]), eos_token=end)
+    tokenizer = kind(**train(words, words.alphabet(), ["<|endoftext|>"], corpus), eos_token=end)
     tokenizer.add_tokens(["<|im_start|>", *special], special_tokens=True)
     return tokenizer
 
@@ -81,9 +82,9 @@ def smolvlm() -> tuple[Any, Any]:
     return config, tf.Idefics3Processor(images, tokenizer, image_seq_len=4, chat_template=SMOL_TEMPLATE)
 
 
-def qwen(name: str, text: dict[str, Any], tower: dict[str, Any], tied: bool = False) -> tuple[Any, Any]:
+def qwen(name: str, text: dict[str, Any], tower: dict[str, Any], tied: bool = False, corpus: Sequence[str] = ()) -> tuple[Any, Any]:
     special = {"vision_start": "<|vision_start|>", "vision_end": "<|vision_end|>", "image": "<|image_pad|>", "video": "<|video_pad|>"}
-    tokenizer = byte_tokenizer(tf.Qwen2Tokenizer, "<|im_end|>", list(special.values()))
+    tokenizer = byte_tokenizer(tf.Qwen2Tokenizer, "<|im_end|>", list(special.values()), corpus)
     ids = {f"{role}_token_id": tokenizer.convert_tokens_to_ids(token) for role, token in special.items()}
     config = getattr(tf, f"{name}Config")(
         text_config=decoder(tokenizer, **text), vision_config={**QWEN_TOWER, **tower}, tie_word_embeddings=tied, **ids

@@ -1,4 +1,4 @@
-//! Prints the rate of single operations in GFLOP/s. Arguments: any of a path, a number type and a quantization.
+//! Prints the rate of single operations in GFLOP/s. Arguments: any of a device, a path, a number type and a quantization.
 
 use std::time::Instant;
 
@@ -12,9 +12,10 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() -> Result<()> {
     let mut options = Options::default();
     for argument in std::env::args().skip(1) {
-        match (argument.parse(), argument.parse()) {
-            (Ok(number_type), _) => options.number_type = Some(number_type),
-            (_, Ok(quantization)) => options.quantization = Some(quantization),
+        match (argument.parse(), argument.parse(), argument.parse()) {
+            (Ok(device), _, _) => options.device = device,
+            (_, Ok(number_type), _) => options.number_type = Some(number_type),
+            (_, _, Ok(quantization)) => options.quantization = Some(quantization),
             _ => options.path = Some(argument),
         }
     }

@@ -82,11 +82,12 @@ impl Progress {
         self.bar.finish_and_clear();
         let tokens = usage.computed + usage.reused;
         log::info!(
-            "{} {} in {:.3} s; {:.0}% of {tokens} tokens reused",
+            "{} {} in {:.3} s; {} of {tokens} tokens reused ({:.0}%)",
             self.bar.position(),
             self.noun,
             self.bar.elapsed().as_secs_f64(),
-            100.0 * usage.reused as f64 / tokens.max(1) as f64
+            usage.reused,
+100.0 * usage.reused as f64 / tokens.max(1) as f64
         );
     }
 }

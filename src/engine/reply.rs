@@ -11,6 +11,9 @@ use crate::query::{Failure, FailureKind, Filled, Form, Outcome, Sampling, SlotKi
 /// With less probability than this on a slot's valid values, the judge is not answering the question.
 const MIN_VALID_SHARE: f64 = 0.1;
 
+/// A number has ended at any of these. Which one follows is for the form to say, so all count towards the value.
+const NUMBER_ENDS: [&str; 4] = [",", "]", "],", "]}"];
+
 /// What the model said to a probe.
 pub enum Reading {
     /// Each branch's log-probability.
@@ -28,6 +31,8 @@ pub struct Reply {
     /// The reply up to the open slot.
     text: String,
     filled: Vec<Filled>,
+    /// Which of the open slot's values each of the probe's branches spells.
+    value_of_branch: Vec<usize>,
     /// The open slot's tokens so far, if it is free text.
     written: Vec<u32>,
 }
@@ -52,7 +57,8 @@ impl Reply {
             prompt,
             form,
             filled: Vec::new(),
-            written: Vec::new(),
+            value_of_branch: Vec::new(),
+written: Vec::new(),
         };
         reply.open_slot(chat).map_err(unreadable)?;
         Ok(reply)
@@ -112,8 +118,9 @@ impl Reply {
         // Tokens can span the join, so everything is tokenized together with what comes before it.
         let with = |more: &str| self.prompt.tail_with(&format!("{}{more}", self.text), &chat.tokenizer);
         let mut tail = with("")?;
-        let mut branches = Vec::new();
+        let (mut branches, mut value_of_branch) = (Vec::new(), Vec::new());
         if let SlotKind::Continuations(values) = self.kind() {
+            value_of_branch.extend(0..values.len());
             for value in values {
                 branches.push(match with(value)?.strip_prefix(&tail[..]) {
                     Some(own) => own.to_vec(),
@@ -121,11 +128,18 @@ impl Reply {
                 });
             }
         } else {
-            // A value counts up to the first token that shows it has ended: "1" is not the start of "10" or "1.5".
-            for value in self.values() {
-                let mut ended = with(&format!("{value}{}", self.form.after(self.filled.len())))?;
-                ended.truncate(shared_length(&ended, &with(&value)?) + 1);
-                branches.push(ended);
+            let other_ends = if matches!(self.kind(), SlotKind::Number { .. }) { &NUMBER_ENDS[..] } else { &[] };
+            for (index, value) in self.values().iter().enumerate() {
+                let (unended, first) = (with(value)?, branches.len());
+                for end in [self.form.after(self.filled.len())].iter().chain(other_ends) {
+                    // Up to the first token that shows the value has ended: "1" is not the start of "10" or "1.5".
+                    let mut ended = with(&format!("{value}{end}"))?;
+                    ended.truncate(shared_length(&ended, &unended) + 1);
+                    if !branches[first..].contains(&ended) {
+                        branches.push(ended);
+                        value_of_branch.push(index);
+                    }
+                }
             }
             tail.truncate(branches.iter().map(|branch| shared_length(branch, &tail)).min().unwrap_or(usize::MAX));
             branches.iter_mut().for_each(|branch| drop(branch.drain(..tail.len())));
@@ -134,30 +148,43 @@ impl Reply {
         self.probe.trunk.truncate(self.prompt.head.len());
         self.probe.trunk.extend(tail.into_iter().map(Token::Text));
         anyhow::ensure!(!self.probe.trunk.is_empty(), "the prompt is empty");
-        self.probe.branches = branches;
+        (self.probe.branches, self.value_of_branch) = (branches, value_of_branch);
         self.written.clear();
         Ok(())
     }
 
+    fn distribution(&self, totals: &[f64]) -> Vec<Outcome> {
+        let unseen = |value| Outcome { value, log_probability: f64::NEG_INFINITY, tokens: 0 };
+        let mut outcomes: Vec<Outcome> = self.values().into_iter().map(unseen).collect();
+        for ((&index, &total), branch) in self.value_of_branch.iter().zip(totals).zip(&self.probe.branches) {
+            let outcome = &mut outcomes[index];
+            outcome.log_probability =
+                if outcome.tokens == 0 { total } else { (outcome.log_probability.exp() + total.exp()).ln() };
+            outcome.tokens = branch.len();
+        }
+        outcomes
+    }
+
     fn choose(&mut self, totals: &[f64]) -> Result<Filled, Failure> {
-        let outcomes = self.values().into_iter().zip(totals).zip(&self.probe.branches);
-        let outcomes = outcomes.map(|((value, total), own)| Outcome { value, log_probability: *total, tokens: own.len() });
-        let mut filled = Filled { stated: String::new(), distribution: outcomes.collect() };
+        let mut filled = Filled { stated: String::new(), distribution: self.distribution(totals) };
         let share = filled.valid_share();
         if share < MIN_VALID_SHARE && !matches!(self.kind(), SlotKind::Continuations(_)) {
             let valid = match self.kind() {
                 SlotKind::Number { min, max } => format!("a whole number from {min} to {max}"),
                 _ => self.values().join(" or "),
             };
-            let next = self.form.after(self.filled.len()).chars().take(1).map(|next| format!(" and then `{next}`"));
-            let place = if self.text.trim().is_empty() { String::new() } else { format!(" after `{}`", self.text.trim()) };
-            let (percent, next) = (100.0 * share, next.collect::<String>());
-            return Err(FailureKind::NotAnswering.because(format!("the judge gave only {percent:.1}% to {valid}{next}{place}")));
+            let cause = format!("the judge gave only {:.1}% of its probability to {valid}", 100.0 * share);
+            return Err(FailureKind::NotAnswering.because(cause));
         }
-        let likeliest = (0..totals.len()).rev().max_by(|&a, &b| totals[a].total_cmp(&totals[b])).expect("a slot has values");
-        let sample = |sampler: &mut LogitsProcessor| sampler.sample(&Tensor::new(totals, &Device::Cpu)?);
-        let sampled = self.sampler.as_mut().map(sample).transpose().map_err(|error| FailureKind::NotFinite.because(error))?;
-        filled.stated = filled.distribution[sampled.map_or(likeliest, |index| index as usize)].value.clone();
+        let logits: Vec<f64> = filled.distribution.iter().map(|outcome| outcome.log_probability).collect();
+        let chosen = match &mut self.sampler {
+            Some(sampler) => {
+                let sampled = Tensor::new(logits, &Device::Cpu).and_then(|logits| sampler.sample(&logits));
+                sampled.map_err(|error| FailureKind::NotFinite.because(error))? as usize
+            }
+            None => (0..logits.len()).rev().max_by(|&a, &b| logits[a].total_cmp(&logits[b])).expect("a slot has values"),
+        };
+        filled.stated = filled.distribution[chosen].value.clone();
         Ok(filled)
     }
 
