@@ -2,7 +2,7 @@
 
     make_fixtures.py tiny              the checkpoints that the tests without a network use
     make_fixtures.py smolvlm           the answers of the real SmolVLM-500M
-    make_fixtures.py tokens FOLDER     the token ids that the published templates and vocabularies in FOLDER give
+    make_fixtures.py published FOLDER  the sizes and token ids that the published files in FOLDER give
 """
 
 import argparse
@@ -128,14 +128,30 @@ def tokens(published: Path) -> None:
     write_lines(FIXTURES / "published-tokens.jsonl", lines)
 
 
+def sizes(published: Path) -> None:
+    lines = []
+    for folder in sorted([*published.glob("Qwen*-VL-*"), *published.glob("llava*")]):
+        with torch.device("meta"):
+            model = tf.AutoModelForImageTextToText.from_config(tf.AutoConfig.from_pretrained(folder))
+        text, attention = model.config.text_config, model.model.language_model.layers[0].self_attn
+        decoder = [text.num_hidden_layers, text.hidden_size, text.intermediate_size, text.num_attention_heads]
+        # LLaVA reads its tower's last block but one.
+        unused = ("encoder.layers.23.", "post_layernorm")
+        used = sum(weight.numel() for name, weight in model.named_parameters() if not any(part in name for part in unused))
+        decoder += [text.num_key_value_heads, attention.head_dim]
+        lines.append({"checkpoint": folder.name, "decoder": decoder, "parameters_in_use": used})
+    write_lines(FIXTURES / "published-sizes.jsonl", lines)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=["tiny", "smolvlm", "tokens"])
+    parser.add_argument("what", choices=["tiny", "smolvlm", "published"])
     parser.add_argument("folder", nargs="?", type=Path)
     arguments = parser.parse_args()
     FIXTURES.mkdir(parents=True, exist_ok=True)
-    if arguments.what == "tokens":
+    if arguments.what == "published":
         tokens(arguments.folder)
+        sizes(arguments.folder)
     else:
         {"tiny": tiny, "smolvlm": smolvlm}[arguments.what]()
 

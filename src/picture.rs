@@ -4,7 +4,7 @@ use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use image::{DynamicImage, ImageDecoder, ImageReader, Rgb, RgbImage};
+use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Rgb, RgbImage};
 use imjudge_models::{Filter, resize};
 
 /// A little over 16,384 × 8,192. A file's header is checked against it before any pixel is decoded.
@@ -25,7 +25,13 @@ pub fn open(path: &Path) -> Result<RgbImage> {
     check_file(path)?;
     let file = BufReader::new(fs_err::File::open(path)?);
     let decode = || {
-        let mut decoder = ImageReader::new(file).with_guessed_format()?.into_decoder()?;
+        let reader = ImageReader::new(file).with_guessed_format()?;
+        // The JPEG decoder would fill the missing part with grey, and say nothing.
+        ensure!(
+            reader.format() != Some(ImageFormat::Jpeg) || jpeg_has_its_end(&fs_err::read(path)?),
+            "the file is cut short"
+        );
+        let mut decoder = reader.into_decoder()?;
         let (width, height) = decoder.dimensions();
         check_size(width.into(), height.into())?;
         let orientation = decoder.orientation()?;
@@ -34,6 +40,18 @@ pub fn open(path: &Path) -> Result<RgbImage> {
         anyhow::Ok(flatten(image))
     };
     decode().with_context(|| format!("cannot read the picture {}", path.display()))
+}
+
+/// Whether an end marker follows the header segments. Those are skipped, since a thumbnail in one has its own.
+fn jpeg_has_its_end(bytes: &[u8]) -> bool {
+    const START_OF_SCAN: u8 = 0xDA;
+    let mut rest = &bytes[2..];
+    while let [0xFF, marker @ 0xC0..=0xFE, high, low, ..] = *rest
+        && marker != START_OF_SCAN
+    {
+        rest = rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default();
+    }
+    rest.windows(2).rev().any(|pair| pair == [0xFF, 0xD9])
 }
 
 fn check_size(width: u64, height: u64) -> Result<()> {

@@ -50,5 +50,6 @@ fn main() -> Result<()> {
     }
     let heads = Heads { query: 12, key_value: 12, size: 64 };
     let qkv = Qkv { rows: &inputs.activations(1024, heads.fused_width())?, heads, head_norms: None, rotary: None };
-    report("tower attention", 4 * 1024 * 1024 * heads.query_width(), &|| kernels.attend_within(&qkv, &[1024]).map(drop))
+    let attention = kernels.attention(heads)?;
+    report("tower attention", 4 * 1024 * 1024 * heads.query_width(), &|| attention.attend(&qkv, &[1024]).map(drop))
 }

@@ -8,16 +8,32 @@ use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::{Activation, Heads, Kernels, LinearWeights, Norm, NormKind, NumberType, Plan, Portable, Qkv, Quantization, Rotary, Run};
+use crate::plan::consecutive;
+use crate::{
+    Activation, Heads, Kernels, LinearWeights, Norm, NormKind, NumberType, Plan, Portable, Purpose, Qkv, Quantization,
+    Rotary, Run,
+};
 
 /// An operation with its sizes. Its inputs follow from them, and are the same for every implementation.
 #[derive(Clone, Debug)]
 pub enum Case {
     Linear(LinearCase),
-    Within { heads: Heads, segments: Vec<usize>, rotary: bool },
+    Within {
+        heads: Heads,
+        segments: Vec<usize>,
+        rotary: bool,
+    },
     /// A prefix, then branches that continue it, all in shuffled slots.
-    Cached { heads: Heads, prefix: usize, branches: Vec<usize>, head_norms: bool },
-    LogSoftmax { rows: usize, width: usize },
+    Cached {
+        heads: Heads,
+        prefix: usize,
+        branches: Vec<usize>,
+        head_norms: bool,
+    },
+    LogSoftmax {
+        rows: usize,
+        width: usize,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -30,11 +46,22 @@ pub struct LinearCase {
     pub activation: Option<Activation>,
     pub gated: bool,
     pub residual: bool,
+    pub purpose: Purpose,
 }
 
 impl LinearCase {
     pub fn plain(rows: usize, inputs: usize, outputs: usize) -> Self {
-        Self { rows, inputs, outputs, norm: None, bias: false, activation: None, gated: false, residual: false }
+        Self {
+            rows,
+            inputs,
+            outputs,
+            norm: None,
+            bias: false,
+            activation: None,
+            gated: false,
+            residual: false,
+            purpose: Purpose::Hidden,
+        }
     }
 
     /// The first half of a decoder's feed-forward block.
@@ -61,6 +88,7 @@ pub fn thorough_cases() -> Vec<Case> {
             activation,
             gated: activation.is_some() && pick(&[0, 1]) == 1,
             residual: pick(&[0, 1]) == 1,
+            purpose: [Purpose::Hidden, Purpose::Hidden, Purpose::Pixels, Purpose::Logits][index % 4],
         }));
     }
     for size in [8, 64, 72, 80, 128] {
@@ -112,7 +140,7 @@ impl<'a> Inputs<'a> {
             bias: case.bias.then(|| self.host(&[rows], 1.0)).transpose()?,
             activation: case.activation,
             gated: case.gated,
- precise: false,
+            purpose: case.purpose,
         })
     }
 
@@ -138,7 +166,7 @@ impl Case {
                 let rows = inputs.activations(count, heads.fused_width())?;
                 let rotary = rotary.then(|| inputs.rotary(0..count, heads.size)).transpose()?;
                 let qkv = Qkv { rows: &rows, heads: *heads, head_norms: None, rotary: rotary.as_ref() };
-                kernels.attend_within(&qkv, segments)?
+                kernels.attention(*heads)?.attend(&qkv, segments)?
             }
             Self::Cached { heads, prefix, branches, head_norms } => {
                 attend_to_prefix(inputs, *heads, *prefix, branches, *head_norms)?
@@ -169,7 +197,13 @@ impl Case {
     }
 }
 
-fn attend_to_prefix(mut inputs: Inputs, heads: Heads, prefix: usize, branches: &[usize], normed: bool) -> Result<Tensor> {
+fn attend_to_prefix(
+    mut inputs: Inputs,
+    heads: Heads,
+    prefix: usize,
+    branches: &[usize],
+    normed: bool,
+) -> Result<Tensor> {
     let total = prefix + branches.iter().sum::<usize>();
     let mut slots: Vec<u32> = (0..total as u32).collect();
     slots.shuffle(&mut inputs.random);
@@ -180,11 +214,7 @@ fn attend_to_prefix(mut inputs: Inputs, heads: Heads, prefix: usize, branches: &
     let mut step = |slots: &[u32], before: &[u32], lengths: &[usize]| {
         let positions = lengths.iter().flat_map(|length| before.len()..before.len() + length);
         let rotary = inputs.rotary(positions, heads.size)?;
-        let mut end = 0;
-        let runs = lengths.iter().map(|length| {
-            end += length;
-            Run { rows: end - length..end, context: [before, &slots[end - length..end]].concat() }
-        });
+        let runs = consecutive(lengths).map(|rows| Run { context: [before, &slots[rows.clone()]].concat(), rows });
         let plan = Plan::new(slots.to_vec(), runs.collect())?;
         let rows = inputs.activations(slots.len(), heads.fused_width())?;
         cache.attend(&Qkv { rows: &rows, heads, head_norms: normed.then_some(&norms), rotary: Some(&rotary) }, &plan)

@@ -3,6 +3,8 @@
 use anyhow::{Result, ensure};
 use candle_core::{DType, Device, Tensor};
 
+use crate::Quantization;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
 pub enum Activation {
     #[serde(rename = "silu", alias = "swish")]
@@ -51,8 +53,23 @@ pub struct LinearWeights {
     pub activation: Option<Activation>,
     /// The first half of the outputs is activated and multiplies the second half.
     pub gated: bool,
-    /// Never quantized.
-    pub precise: bool,
+    pub purpose: Purpose,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Purpose {
+    #[default]
+    Hidden,
+    /// Reads pixels. It is small and everything depends on it, so it is never quantized.
+    Pixels,
+    /// Gives logits, which may come out in f32: in bf16 a probability would move in steps of 13%.
+    Logits,
+}
+
+impl Purpose {
+    pub(crate) fn allows(self, quantization: Option<Quantization>) -> Option<Quantization> {
+        quantization.filter(|_| self != Self::Pixels)
+    }
 }
 
 impl LinearWeights {

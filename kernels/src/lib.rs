@@ -6,6 +6,9 @@
 pub mod check;
 #[cfg(target_arch = "x86_64")]
 mod cpu;
+#[cfg(any(feature = "cuda", feature = "cuda-emulation"))]
+mod cuda;
+mod guarded;
 mod layers;
 mod plan;
 mod portable;
@@ -15,7 +18,8 @@ mod system;
 use anyhow::Result;
 use candle_core::{DType, Device, Tensor};
 
-pub use layers::{Activation, Heads, LinearWeights, Norm, NormKind, Qkv, Rotary};
+pub use guarded::Guarded;
+pub use layers::{Activation, Heads, LinearWeights, Norm, NormKind, Purpose, Qkv, Rotary};
 pub use plan::{Plan, Run};
 pub use portable::Portable;
 pub use select::{DeviceChoice, NumberType, Options, Quantization, select, tuned_cpu_paths};
@@ -32,7 +36,9 @@ pub trait Kernels: Send + Sync {
     fn number_type(&self) -> NumberType;
 
     /// The type of the tensors that pass between operations.
-    fn dtype(&self) -> DType;
+    fn dtype(&self) -> DType {
+        self.number_type().dtype()
+    }
 
     /// Bytes that a matrix weight takes once loaded, when the checkpoint holds it as `stored`.
     fn bytes_per_weight(&self, stored: DType) -> f64;
@@ -50,8 +56,8 @@ pub trait Kernels: Send + Sync {
     /// Brings a layer's weights into the form that this implementation multiplies fastest.
     fn linear(&self, weights: LinearWeights) -> Result<Box<dyn Linear>>;
 
-    /// Attention in which each row sees all of its own segment. `segments` lists their lengths, in row order.
-    fn attend_within(&self, qkv: &Qkv, segments: &[usize]) -> Result<Tensor>;
+    /// A vision tower's attention.
+    fn attention(&self, heads: Heads) -> Result<Box<dyn Attention>>;
 
     /// One decoder layer's key-value pool, with room for `slots` tokens.
     fn cache(&self, heads: Heads, slots: usize) -> Result<Box<dyn Cache>>;
@@ -65,7 +71,12 @@ pub trait Linear: Send + Sync {
     fn forward(&self, x: &Tensor, residual: Option<&Tensor>) -> Result<Tensor>;
 }
 
-pub trait Cache: Send {
+pub trait Attention: Send + Sync {
+    /// Each row sees all of its own segment. `segments` lists their lengths, in row order.
+    fn attend(&self, qkv: &Qkv, segments: &[usize]) -> Result<Tensor>;
+}
+
+pub trait Cache: Send + Sync {
     /// Stores every row's key and value in its slot, then computes causal attention for the plan's runs.
     /// The result holds the runs' rows, one run after another.
     fn attend(&mut self, qkv: &Qkv, plan: &Plan) -> Result<Tensor>;

@@ -7,6 +7,11 @@ use anyhow::{Result, ensure};
 
 use crate::{Heads, Qkv};
 
+/// The ranges of spans of these lengths, laid end to end.
+pub(crate) fn consecutive(lengths: &[usize]) -> impl Iterator<Item = Range<usize>> {
+    lengths.iter().scan(0, |end, length| Some(std::mem::replace(end, *end + length)..*end))
+}
+
 /// Consecutive tokens of one sequence.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Run {
@@ -21,6 +26,9 @@ pub struct Plan {
     slots: Vec<u32>,
     runs: Vec<Run>,
     highest_slot: u32,
+    /// The plan as a GPU reads it, and the heads that it was laid out for.
+    #[cfg(any(feature = "cuda", feature = "cuda-emulation"))]
+    uploaded: std::sync::OnceLock<(Heads, candle_core::Tensor)>,
 }
 
 impl Plan {
@@ -32,13 +40,22 @@ impl Plan {
             ensure!(!own.is_empty() && run.context.ends_with(own), "a run's context must end with its own rows");
         }
         let highest_slot = slots.iter().chain(runs.iter().flat_map(|run| &run.context)).copied().max().unwrap_or(0);
-        Ok(Self { slots, runs, highest_slot })
+        Ok(Self {
+            slots,
+            runs,
+            highest_slot,
+            #[cfg(any(feature = "cuda", feature = "cuda-emulation"))]
+            uploaded: std::sync::OnceLock::new(),
+        })
     }
 
-    /// The same batch, with attention for the given rows alone, in the given order.
+    /// The same batch, with attention for the given rows alone, in the given order. The runs must be in row order.
     pub fn only(&self, rows: &[usize]) -> Result<Self> {
         let runs = rows.iter().filter_map(|&row| {
-            let run = self.runs.iter().find(|run| run.rows.contains(&row))?;
+            let run = self
+                .runs
+                .get(self.runs.partition_point(|run| run.rows.end <= row))
+                .filter(|run| run.rows.contains(&row))?;
             let seen = run.context.len() - (run.rows.end - row - 1);
             Some(Run { rows: row..row + 1, context: run.context[..seen].to_vec() })
         });
@@ -57,6 +74,21 @@ impl Plan {
 
     pub(crate) fn output_rows(&self) -> usize {
         self.runs.iter().map(|run| run.rows.len()).sum()
+    }
+
+    /// Calls `upload` for the first layer only.
+    #[cfg(any(feature = "cuda", feature = "cuda-emulation"))]
+    pub(crate) fn uploaded(
+        &self,
+        heads: Heads,
+        upload: impl FnOnce() -> Result<candle_core::Tensor>,
+    ) -> Result<candle_core::Tensor> {
+        if let Some((_, words)) = self.uploaded.get().filter(|(known, _)| *known == heads) {
+            return Ok(words.clone());
+        }
+        let words = upload()?;
+        self.uploaded.get_or_init(|| (heads, words.clone()));
+        Ok(words)
     }
 
     /// Checks that the plan, the rows and a cache of `heads` and `capacity` belong together.

@@ -1,10 +1,13 @@
 //! The reference implementation, in stock candle operations.
 
 use anyhow::Result;
-use candle_core::quantized::{GgmlDType, QMatMul, QTensor};
+use candle_core::quantized::{QMatMul, QTensor};
 use candle_core::{D, DType, Device, Module, Tensor};
 
-use crate::{Activation, Cache, Heads, Kernels, Linear, LinearWeights, Norm, NumberType, Plan, Qkv, Quantization};
+use crate::plan::consecutive;
+use crate::{
+    Activation, Attention, Cache, Heads, Kernels, Linear, LinearWeights, Norm, NumberType, Plan, Qkv, Quantization,
+};
 
 /// Scores held at once. Longer inputs go in slices of queries, so that memory does not grow with their square.
 const MAX_SCORES: usize = 1 << 26;
@@ -13,20 +16,25 @@ pub struct Portable {
     device: Device,
     number_type: NumberType,
     quantization: Option<Quantization>,
+    attention: CandleAttention,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum CandleAttention {
+    Composed,
+    Fused,
 }
 
 impl Portable {
     pub const NAME: &'static str = "portable";
 
     pub fn new(device: Device, number_type: NumberType, quantization: Option<Quantization>) -> Self {
-        Self { device, number_type, quantization }
+        Self { device, number_type, quantization, attention: CandleAttention::Composed }
     }
 
-    fn block_format(&self) -> Option<GgmlDType> {
-        self.quantization.map(|quantization| match quantization {
-            Quantization::Q8 => GgmlDType::Q8_0,
-            Quantization::Q4 => GgmlDType::Q4_1,
-        })
+    /// With candle's fused attention, which exists for Metal alone. Its norms and rotations are fused on every device.
+    pub fn with_fused_attention(self) -> Self {
+        Self { attention: CandleAttention::Fused, ..self }
     }
 
     fn upload(&self, tensor: &Tensor) -> Result<Tensor> {
@@ -36,7 +44,7 @@ impl Portable {
 
 impl Kernels for Portable {
     fn name(&self) -> &'static str {
-        Self::NAME
+        if self.attention == CandleAttention::Fused { "metal" } else { Self::NAME }
     }
 
     fn device(&self) -> &Device {
@@ -47,12 +55,8 @@ impl Kernels for Portable {
         self.number_type
     }
 
-    fn dtype(&self) -> DType {
-        self.number_type.dtype()
-    }
-
     fn bytes_per_weight(&self, _stored: DType) -> f64 {
-        match self.block_format() {
+        match self.quantization.map(Quantization::block_format) {
             Some(format) => format.type_size() as f64 / format.block_size() as f64,
             None => self.dtype().size_in_bytes() as f64,
         }
@@ -60,8 +64,8 @@ impl Kernels for Portable {
 
     fn linear(&self, weights: LinearWeights) -> Result<Box<dyn Linear>> {
         let (inputs, _) = weights.widths()?;
-        let matrix = match self.block_format() {
-            Some(format) if !weights.precise && inputs % format.block_size() == 0 => {
+        let matrix = match weights.purpose.allows(self.quantization).map(Quantization::block_format) {
+            Some(format) if inputs % format.block_size() == 0 => {
                 Matrix::Blocks(QMatMul::from_qtensor(QTensor::quantize_onto(&weights.weight, format, &self.device)?)?)
             }
             _ => Matrix::Dense(self.upload(&weights.weight)?),
@@ -71,22 +75,13 @@ impl Kernels for Portable {
         Ok(Box::new(PortableLinear { norm, matrix, bias, activation, gated }))
     }
 
-    fn attend_within(&self, qkv: &Qkv, segments: &[usize]) -> Result<Tensor> {
-        qkv.checked_segments(segments)?;
-        let [queries, keys, values] = split_heads(qkv)?;
-        let mut outputs = Vec::with_capacity(segments.len());
-        let mut start = 0;
-        for &length in segments {
-            let own = |all: &Tensor| all.narrow(0, start, length);
-            outputs.push(attention(&own(&queries)?, &own(&keys)?, &own(&values)?, false)?);
-            start += length;
-        }
-        Ok(Tensor::cat(&outputs, 0)?)
+    fn attention(&self, _heads: Heads) -> Result<Box<dyn Attention>> {
+        Ok(Box::new(self.attention))
     }
 
     fn cache(&self, heads: Heads, slots: usize) -> Result<Box<dyn Cache>> {
         let empty = || Tensor::zeros((slots, heads.key_value, heads.size), self.dtype(), &self.device);
-        Ok(Box::new(PortableCache { heads, keys: empty()?, values: empty()? }))
+        Ok(Box::new(PortableCache { attention: self.attention, heads, keys: empty()?, values: empty()? }))
     }
 
     fn log_softmax(&self, logits: &Tensor) -> Result<Tensor> {
@@ -138,7 +133,36 @@ fn activate(x: &Tensor, activation: Activation) -> candle_core::Result<Tensor> {
     }
 }
 
+impl Attention for CandleAttention {
+    fn attend(&self, qkv: &Qkv, segments: &[usize]) -> Result<Tensor> {
+        qkv.checked_segments(segments)?;
+        let [queries, keys, values] = split_heads(qkv)?;
+        let outputs = consecutive(segments).map(|rows| {
+            let own = |all: &Tensor| all.narrow(0, rows.start, rows.len());
+            self.of(&own(&queries)?, &own(&keys)?, &own(&values)?, false)
+        });
+        Ok(Tensor::cat(&outputs.collect::<Result<Vec<_>>>()?, 0)?)
+    }
+}
+
+impl CandleAttention {
+    /// Takes `[rows, heads, size]`. With `causal`, the queries are the last tokens of the keys' sequence.
+    fn of(self, queries: &Tensor, keys: &Tensor, values: &Tensor, causal: bool) -> Result<Tensor> {
+        let (rows, heads, size) = queries.dims3()?;
+        // The fused kernel for a single row lacks the towers' head sizes.
+        if self == Self::Composed || (rows == 1 && !causal) {
+            return composed_attention(queries, keys, values, causal);
+        }
+        let by_head = |x: &Tensor| x.transpose(0, 1)?.force_contiguous()?.unsqueeze(0);
+        let scale = (size as f32).sqrt().recip();
+        let mixed =
+            candle_nn::ops::sdpa(&by_head(queries)?, &by_head(keys)?, &by_head(values)?, None, causal, scale, 1.0)?;
+        Ok(mixed.squeeze(0)?.transpose(0, 1)?.reshape((rows, heads * size))?)
+    }
+}
+
 struct PortableCache {
+    attention: CandleAttention,
     heads: Heads,
     keys: Tensor,
     values: Tensor,
@@ -157,11 +181,16 @@ impl Cache for PortableCache {
         let outputs = plan.runs().iter().map(|run| {
             let context = Tensor::new(run.context.as_slice(), queries.device())?;
             let queries = queries.narrow(0, run.rows.start, run.rows.len())?;
-            attention(&queries, &self.keys.index_select(&context, 0)?, &self.values.index_select(&context, 0)?, true)
+            self.attention.of(
+                &queries,
+                &self.keys.index_select(&context, 0)?,
+                &self.values.index_select(&context, 0)?,
+                true,
+            )
         });
         let outputs = outputs.collect::<Result<Vec<_>>>()?;
         if outputs.is_empty() {
-            return Ok(Tensor::zeros((0, self.heads.query_width()), queries.dtype(), queries.device())?);
+            return Ok(queries.flatten_from(1)?.narrow(0, 0, 0)?);
         }
         Ok(Tensor::cat(&outputs, 0)?)
     }
@@ -186,8 +215,7 @@ fn split_heads(qkv: &Qkv) -> Result<[Tensor; 3]> {
     Ok([positioned(0, query, 0)?, positioned(query, key_value, 1)?, values])
 }
 
-/// With `causal`, the queries are the last tokens of the keys' sequence.
-fn attention(queries: &Tensor, keys: &Tensor, values: &Tensor, causal: bool) -> Result<Tensor> {
+fn composed_attention(queries: &Tensor, keys: &Tensor, values: &Tensor, causal: bool) -> Result<Tensor> {
     let (rows, heads, size) = queries.dims3()?;
     let (length, key_heads, _) = keys.dims3()?;
     let by_head = |x: &Tensor| x.transpose(0, 1)?.to_dtype(DType::F32)?.contiguous();

@@ -4,11 +4,12 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use candle_core::quantized::GgmlDType;
 use candle_core::{DType, Device};
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantNames};
 
-use crate::{Kernels, Portable};
+use crate::{Guarded, Kernels, Portable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, EnumString, VariantNames)]
 #[serde(rename_all = "lowercase")]
@@ -35,6 +36,16 @@ impl NumberType {
 pub enum Quantization {
     Q8,
     Q4,
+}
+
+impl Quantization {
+    /// How the portable and CUDA paths hold such weights.
+    pub(crate) fn block_format(self) -> GgmlDType {
+        match self {
+            Self::Q8 => GgmlDType::Q8_0,
+            Self::Q4 => GgmlDType::Q4_1,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -69,6 +80,8 @@ pub struct Options {
     pub quantization: Option<Quantization>,
     /// Forces an implementation by its [`Kernels::name`].
     pub path: Option<String>,
+    /// For tests of the GPU kernels, whose faults the check at load time would hide.
+    pub unguarded: bool,
 }
 
 /// The names of the tuned paths that this processor can run, fastest first.
@@ -79,14 +92,86 @@ pub fn tuned_cpu_paths() -> Vec<&'static str> {
     Vec::new()
 }
 
+const CUDA_BUILD: &str = "build imjudge with `--features cuda`, which needs the CUDA toolkit";
+
 pub fn select(options: &Options) -> Result<Arc<dyn Kernels>> {
     match options.device {
-        DeviceChoice::Auto | DeviceChoice::Cpu => select_cpu(options),
-        DeviceChoice::Cuda(_) | DeviceChoice::Metal => bail!("this build runs on the CPU only"),
+        DeviceChoice::Cpu => select_cpu(options),
+        DeviceChoice::Cuda(index) => select_cuda(index, options),
+        DeviceChoice::Metal => select_metal(options),
+        DeviceChoice::Auto => {
+            let gpu = if cfg!(feature = "metal") { select_metal(options) } else { select_cuda(0, options) };
+            gpu.or_else(|error| {
+                static WARNING: std::sync::Once = std::sync::Once::new();
+                if cfg!(any(feature = "cuda", feature = "metal")) {
+                    WARNING.call_once(|| log::warn!("using the CPU: {error:#}"));
+                } else if crate::system::has_nvidia_driver() {
+                    WARNING.call_once(|| {
+                        log::warn!("this machine has an NVIDIA card, but this build uses the CPU alone; {CUDA_BUILD}")
+                    });
+                }
+                select_cpu(options)
+            })
+        }
     }
 }
 
+/// Whether a GPU's tuned path, called `name`, may be used.
+fn allows_tuned(name: &str, options: &Options) -> Result<bool> {
+    let path = options.path.as_deref().unwrap_or(name);
+    anyhow::ensure!(
+        [name, Portable::NAME].contains(&path),
+        "this GPU cannot run the `{path}` kernels; it can run: {name}, portable"
+    );
+    Ok(path == name)
+}
+
+#[cfg(feature = "cuda")]
+fn select_cuda(index: usize, options: &Options) -> Result<Arc<dyn Kernels>> {
+    use crate::cuda::{Cuda, driver};
+    let device = driver::open(index).with_context(|| format!("cannot open the CUDA device {index}"))?;
+    let is_recent = driver::is_recent(&device)?;
+    let number_type = options.number_type.unwrap_or(if is_recent { NumberType::Bf16 } else { NumberType::F16 });
+    anyhow::ensure!(is_recent || number_type != NumberType::Bf16, "this card has no bf16; use --dtype f16 or f32");
+    if !(allows_tuned("cuda", options)? && is_recent && number_type != NumberType::F32) {
+        return Ok(Arc::new(Portable::new(device, number_type, options.quantization)));
+    }
+    let tuned = Cuda::new(driver::Card::new(&device)?, number_type, options.quantization)?;
+    Ok(guard(tuned, options))
+}
+
+#[cfg(not(feature = "cuda"))]
+fn select_cuda(_index: usize, _options: &Options) -> Result<Arc<dyn Kernels>> {
+    bail!("this build has no CUDA support; {CUDA_BUILD}")
+}
+
+fn select_metal(options: &Options) -> Result<Arc<dyn Kernels>> {
+    anyhow::ensure!(
+        cfg!(feature = "metal"),
+        "this build has no Metal support; build imjudge on a Mac with `--features metal`"
+    );
+    let device = Device::new_metal(0).context("cannot open the Metal device")?;
+    let portable = Portable::new(device, options.number_type.unwrap_or(NumberType::Bf16), options.quantization);
+    Ok(if allows_tuned("metal", options)? {
+        guard(portable.with_fused_attention(), options)
+    } else {
+        Arc::new(portable)
+    })
+}
+
+fn guard(tuned: impl Kernels + 'static, options: &Options) -> Arc<dyn Kernels> {
+    if options.unguarded { Arc::new(tuned) } else { Arc::new(Guarded::new(Box::new(tuned), options.quantization)) }
+}
+
 fn select_cpu(options: &Options) -> Result<Arc<dyn Kernels>> {
+    #[cfg(feature = "cuda-emulation")]
+    if options.path.as_deref() == Some(crate::cuda::emulator::Emulator::NAME) {
+        let number_type = options.number_type.unwrap_or(NumberType::Bf16);
+        return Ok(guard(
+            crate::cuda::Cuda::new(crate::cuda::emulator::Emulator, number_type, options.quantization)?,
+            options,
+        ));
+    }
     let mut paths = tuned_cpu_paths();
     paths.push(Portable::NAME);
     let path = options.path.as_deref().unwrap_or(paths[0]);

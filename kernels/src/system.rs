@@ -28,6 +28,13 @@ pub fn device_name(device: &Device) -> String {
 pub fn free_memory(device: &Device) -> Result<u64> {
     match device {
         Device::Cpu => Ok(free_host_memory()),
+        #[cfg(feature = "cuda")]
+        Device::Cuda(card) => crate::cuda::driver::free_memory(card),
+        #[cfg(feature = "metal")]
+        Device::Metal(chip) => {
+            let chip = chip.metal_device();
+            Ok(chip.recommended_max_working_set_size().saturating_sub(chip.current_allocated_size()) as u64)
+        }
         _ => anyhow::bail!("this build cannot measure the memory of {device:?}"),
     }
 }
@@ -37,6 +44,12 @@ pub fn is_out_of_memory(error: &anyhow::Error) -> bool {
     let message = format!("{error:#}");
     let signs = ["CUDA_ERROR_OUT_OF_MEMORY", "CUBLAS_STATUS_ALLOC_FAILED", "Failed to create metal resource"];
     signs.iter().any(|sign| message.contains(sign))
+}
+
+/// The driver brings its own tool along, on Linux, Windows and WSL alike.
+pub(crate) fn has_nvidia_driver() -> bool {
+    let tool = format!("nvidia-smi{}", std::env::consts::EXE_SUFFIX);
+    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).any(|folder| folder.join(&tool).exists())
 }
 
 fn free_host_memory() -> u64 {

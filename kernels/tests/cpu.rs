@@ -16,7 +16,8 @@ fn every_path() -> Vec<(Arc<dyn Kernels>, Options)> {
         for number_type in [NumberType::F32, NumberType::Bf16] {
             for quantization in [None, Some(Quantization::Q8), Some(Quantization::Q4)] {
                 let (number_type, path) = (Some(number_type), Some(path.to_owned()));
-                let options = Options { device: DeviceChoice::Cpu, number_type, quantization, path };
+                let options =
+                    Options { device: DeviceChoice::Cpu, number_type, quantization, path, ..Options::default() };
                 all.push((select(&options).unwrap(), options));
             }
         }
@@ -69,7 +70,8 @@ fn attention_has_the_same_bits_however_the_sequence_is_cut() {
                 let context: Vec<u32> = (0..(done + count) as u32).collect();
                 let plan = Plan::new(context[done..].to_vec(), vec![Run { rows: 0..count, context }]).unwrap();
                 let rows = &all_rows.narrow(0, done, count).unwrap();
-                result.extend(bits(&cache.attend(&Qkv { rows, heads, head_norms: None, rotary: None }, &plan).unwrap()));
+                result
+                    .extend(bits(&cache.attend(&Qkv { rows, heads, head_norms: None, rotary: None }, &plan).unwrap()));
                 done += count;
             }
             result

@@ -32,7 +32,12 @@ impl AdapterConfig {
     pub fn read(folder: &Path) -> Result<Self> {
         let path = folder.join(ADAPTER_CONFIG);
         let config: Self = read_json(&path)?;
-        ensure!(config.peft_type == "LORA", "{} is a {} adapter; only LORA is supported", path.display(), config.peft_type);
+        ensure!(
+            config.peft_type == "LORA",
+            "{} is a {} adapter; only LORA is supported",
+            path.display(),
+            config.peft_type
+        );
         // These change what the adapter means without adding a tensor that would give them away.
         for option in ["alora_invocation_tokens", "layer_replication", "use_qalora", "target_parameters"] {
             let unset = config.other.get(option).is_none_or(|value| value.is_null() || value == false);
@@ -113,7 +118,8 @@ impl Adapter {
     pub(crate) fn check_against(&self, base: &BTreeMap<String, Stored>) -> Result<()> {
         let names: Vec<_> = self.updates.keys().chain(self.replacements.keys()).collect();
         // A tied output layer is absent from the checkpoint, but can be adapted.
-        let strays: Vec<_> = names.iter().filter(|name| !base.contains_key(**name) && **name != "lm_head.weight").collect();
+        let strays: Vec<_> =
+            names.iter().filter(|name| !base.contains_key(**name) && **name != "lm_head.weight").collect();
         ensure!(
             strays.is_empty(),
             "{} of the adapter's {} tensor names match nothing in this model, such as `{}`; is it for another model?",

@@ -65,6 +65,7 @@ impl Block {
                 norm: norm(names.mlp_norm)?,
                 activation: Some(config.activation),
                 gated: names.up.len() == 2,
+                ..Layer::default()
             })?,
             down: loader.linear(Layer::new(name(names.down), mlp_width, width, config.mlp_bias))?,
         })

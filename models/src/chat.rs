@@ -160,7 +160,9 @@ impl Chat {
                     let start = prompt.next_position;
                     for row in rows.by_ref().take(*count) {
                         let position = match picture.layout {
-                            Layout::Grid { columns, .. } => [start, start + row / columns as u32, start + row % columns as u32],
+                            Layout::Grid { columns, .. } => {
+                                [start, start + row / columns as u32, start + row % columns as u32]
+                            }
                             _ => [prompt.next_position; 3],
                         };
                         prompt.push(Token::Feature { picture: picture.key, row }, position);

@@ -74,7 +74,8 @@ impl Checkpoint {
     }
 
     pub(crate) fn config<T: DeserializeOwned>(&self) -> Result<T> {
-        T::deserialize(&self.config).with_context(|| format!("cannot understand {}", self.path("config.json").display()))
+        T::deserialize(&self.config)
+            .with_context(|| format!("cannot understand {}", self.path("config.json").display()))
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {

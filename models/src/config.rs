@@ -87,7 +87,9 @@ impl DecoderConfig {
                 "sliding_window": 4096, "use_sliding_window": true,
             }),
             "qwen2" => json!({"intermediate_size": 22016, "vocab_size": 151_936, "max_position_embeddings": 32768}),
-            "qwen2_vl" | "qwen2_5_vl" => json!({"max_position_embeddings": 32768, "rms_norm_eps": 1e-5, "rope_theta": 1e6}),
+            "qwen2_vl" | "qwen2_5_vl" => {
+                json!({"max_position_embeddings": 32768, "rms_norm_eps": 1e-5, "rope_theta": 1e6})
+            }
             "qwen3_vl" => json!({"head_dim": 128, "max_position_embeddings": 128_000, "rope_theta": 5e5}),
             other => bail!("the language model `{other}` is not supported; supported are llama, mistral and qwen2"),
         };
@@ -123,7 +125,10 @@ impl DecoderConfig {
 impl Rope {
     fn frequencies(&self, kind: &str, theta: f32, count: usize) -> Result<Vec<(u32, f32)>> {
         let scaling = self.rope_type.as_deref().or(self.r#type.as_deref()).unwrap_or("default");
-        ensure!(matches!(scaling, "default" | "mrope"), "rotary scaling `{scaling}` is not supported, only the default");
+        ensure!(
+            matches!(scaling, "default" | "mrope"),
+            "rotary scaling `{scaling}` is not supported, only the default"
+        );
         let axes: Vec<usize> = match kind {
             "qwen3_vl" => {
                 let sections = self.mrope_section.unwrap_or([24, 20, 20]);
@@ -136,6 +141,10 @@ impl Rope {
             }
             _ => vec![0; count],
         };
-        Ok(axes.into_iter().map(|axis| axis as u32).zip(rotary_rates(self.rope_theta.unwrap_or(theta), count)).collect())
+        Ok(axes
+            .into_iter()
+            .map(|axis| axis as u32)
+            .zip(rotary_rates(self.rope_theta.unwrap_or(theta), count))
+            .collect())
     }
 }

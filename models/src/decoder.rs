@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use candle_core::Tensor;
-use imjudge_kernels::{Cache, Kernels, Linear, Norm, NormKind, Plan, Qkv, Rotary};
+use imjudge_kernels::{Cache, Kernels, Linear, Norm, NormKind, Plan, Purpose, Qkv, Rotary};
 
 use crate::block::{Block, BlockConfig, BlockNames};
 use crate::loader::{Layer, Loader};
@@ -52,11 +52,25 @@ impl Decoder {
         let DecoderConfig { width, mlp_width, heads, epsilon, activation, qkv_bias, out_bias, mlp_bias, .. } = *config;
         // The largest matrix goes first, while there is most room for its passing copy.
         let norm = Some(loader.norm("decoder.norm", NormKind::Rms, width, epsilon)?);
-        let output = loader.linear(Layer { norm, ..Layer::new("lm_head", width, config.vocabulary, false) })?;
+        let output = loader.linear(Layer {
+            norm,
+            purpose: Purpose::Logits,
+            ..Layer::new("lm_head", width, config.vocabulary, false)
+        })?;
 
         let norm = NormKind::Rms;
-        let block =
-            BlockConfig { names: NAMES, width, mlp_width, heads, norm, epsilon, activation, qkv_bias, out_bias, mlp_bias };
+        let block = BlockConfig {
+            names: NAMES,
+            width,
+            mlp_width,
+            heads,
+            norm,
+            epsilon,
+            activation,
+            qkv_bias,
+            out_bias,
+            mlp_bias,
+        };
         let layers = (0..config.layers).map(|index| {
             let prefix = format!("decoder.layers.{index}");
             let head_norm = |name| loader.norm(&format!("{prefix}.self_attn.{name}"), norm, heads.size, epsilon);

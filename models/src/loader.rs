@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use candle_core::{DType, Tensor};
-use imjudge_kernels::{Activation, Kernels, Linear, LinearWeights, Norm, NormKind};
+use imjudge_kernels::{Activation, Kernels, Linear, LinearWeights, Norm, NormKind, Purpose};
 
 use crate::Adapter;
 use crate::store::{Stored, map_checkpoint};
@@ -43,6 +43,7 @@ pub(crate) struct Layer {
     pub norm: Option<Norm>,
     pub activation: Option<Activation>,
     pub gated: bool,
+    pub purpose: Purpose,
 }
 
 impl Layer {
@@ -118,11 +119,15 @@ impl Loader {
 
     pub fn norm(&self, module: &str, kind: NormKind, width: usize, epsilon: f32) -> Result<Norm> {
         let part = |part: &str| self.tensor(&format!("{module}.{part}"), &[width], DType::F32);
-        Ok(Norm { weight: part("weight")?, bias: (kind == NormKind::Layer).then(|| part("bias")).transpose()?, epsilon })
+        Ok(Norm {
+            weight: part("weight")?,
+            bias: (kind == NormKind::Layer).then(|| part("bias")).transpose()?,
+            epsilon,
+        })
     }
 
     pub fn linear(&self, layer: Layer) -> Result<Box<dyn Linear>> {
-        let Layer { modules, inputs, bias, norm, activation, gated } = layer;
+        let Layer { modules, inputs, bias, norm, activation, gated, purpose } = layer;
         let (mut weights, mut biases) = (Vec::new(), Vec::new());
         for (module, outputs) in modules {
             self.survey.borrow_mut().matrix_weights += outputs * inputs;
@@ -132,7 +137,7 @@ impl Loader {
             }
         }
         let (weight, bias) = (stack(weights)?, stack(biases)?);
-        self.prepare(weight.map(|weight| LinearWeights { norm, weight, bias, activation, gated, precise: false }))
+        self.prepare(weight.map(|weight| LinearWeights { norm, weight, bias, activation, gated, purpose }))
     }
 
     /// `weights` is `None` during a survey.

@@ -34,7 +34,9 @@ fn open(checkpoint: &Checkpoint, adapter: Option<Adapter>, kernels: Arc<dyn Kern
     let chat = Chat::load(checkpoint)?;
     checkpoint.image_settings::<serde::de::IgnoredAny>()?;
     let loader = Loader::open(checkpoint.folder(), adapter, checkpoint.decoder.tied, kernels)?;
-    loader.check(&Model::survey(checkpoint)?).with_context(|| format!("cannot use {}", checkpoint.folder().display()))?;
+    loader
+        .check(&Model::survey(checkpoint)?)
+        .with_context(|| format!("cannot use {}", checkpoint.folder().display()))?;
     Ok((chat, loader))
 }
 
@@ -42,7 +44,8 @@ impl Model {
     /// What loading would ask for. It reads nothing beyond the config.
     pub fn survey(checkpoint: &Checkpoint) -> Result<Survey> {
         let loader = Loader::surveying(checkpoint.decoder.tied, idle_kernels());
-        build(checkpoint, &loader).with_context(|| format!("cannot use {}", checkpoint.path("config.json").display()))?;
+        build(checkpoint, &loader)
+            .with_context(|| format!("cannot use {}", checkpoint.path("config.json").display()))?;
         Ok(loader.into_survey())
     }
 
@@ -53,7 +56,8 @@ impl Model {
 
     pub fn load(checkpoint: &Checkpoint, adapter: Option<Adapter>, kernels: Arc<dyn Kernels>) -> Result<Self> {
         let (chat, loader) = open(checkpoint, adapter, kernels.clone())?;
-        let (decoder, vision) = build(checkpoint, &loader).with_context(|| format!("cannot load {}", checkpoint.folder().display()))?;
+        let (decoder, vision) =
+            build(checkpoint, &loader).with_context(|| format!("cannot load {}", checkpoint.folder().display()))?;
         Ok(Self { chat, config: checkpoint.decoder.clone(), kernels, decoder, vision })
     }
 

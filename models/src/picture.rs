@@ -105,7 +105,8 @@ pub(crate) fn tiles(image: &RgbImage, side: u32) -> impl Iterator<Item = RgbImag
 
 /// The (row, column) of each cell of a grid, one `block × block` square after another. Squares at the edge may be cut.
 pub(crate) fn cells(rows: usize, columns: usize, block: usize) -> impl Iterator<Item = [u32; 2]> {
-    let corners = (0..rows).step_by(block).flat_map(move |top| (0..columns).step_by(block).map(move |left| (top, left)));
+    let corners =
+        (0..rows).step_by(block).flat_map(move |top| (0..columns).step_by(block).map(move |left| (top, left)));
     corners.flat_map(move |(top, left)| {
         let across = move |row| (left..columns.min(left + block)).map(move |column| [row as u32, column as u32]);
         (top..rows.min(top + block)).flat_map(across)

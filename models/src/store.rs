@@ -44,7 +44,11 @@ pub fn weight_files(folder: &Path) -> Result<Vec<String>> {
     }
     let names: BTreeSet<String> = read_json::<Index>(&index)?.weight_map.into_values().collect();
     for name in &names {
-        ensure!(Path::new(name).file_name() == Some(name.as_ref()), "{} names `{name}`, outside its folder", index.display());
+        ensure!(
+            Path::new(name).file_name() == Some(name.as_ref()),
+            "{} names `{name}`, outside its folder",
+            index.display()
+        );
     }
     Ok(names.into_iter().collect())
 }
@@ -104,7 +108,9 @@ pub fn fingerprint(files: &[PathBuf]) -> Result<[u8; 16]> {
             let mut sample = vec![0; SAMPLE.min(stored.bytes.len())];
             for halves in 0..=2 {
                 // Not through the mapping, where each touch would read far ahead.
-                file.seek(SeekFrom::Start((stored.bytes.start + (stored.bytes.len() - sample.len()) * halves / 2) as u64))?;
+                file.seek(SeekFrom::Start(
+                    (stored.bytes.start + (stored.bytes.len() - sample.len()) * halves / 2) as u64,
+                ))?;
                 file.read_exact(&mut sample)?;
                 hash.update(&sample);
             }
@@ -132,7 +138,11 @@ pub(crate) fn map_checkpoint(folder: &Path) -> Result<BTreeMap<String, Stored>> 
     let mut tensors = BTreeMap::new();
     for name in weight_files(folder)? {
         let path = folder.join(name);
-        ensure!(path.exists(), "{} is missing; weights must be safetensors, in one file or with an index", path.display());
+        ensure!(
+            path.exists(),
+            "{} is missing; weights must be safetensors, in one file or with an index",
+            path.display()
+        );
         tensors.extend(map_tensors(path)?.into_iter().map(|(name, stored)| (canonical_name(&name), stored)));
     }
     Ok(tensors)
@@ -145,8 +155,16 @@ mod tests {
     #[test]
     fn every_prefix_layout_gives_one_name() {
         let layouts = [
-            ("decoder.norm.weight", "model. model.language_model. language_model.model. model.text_model.", "norm.weight"),
-            ("tower.x", "visual. model.visual. vision_tower. model.vision_tower.vision_model. model.vision_model.", "x"),
+            (
+                "decoder.norm.weight",
+                "model. model.language_model. language_model.model. model.text_model.",
+                "norm.weight",
+            ),
+            (
+                "tower.x",
+                "visual. model.visual. vision_tower. model.vision_tower.vision_model. model.vision_model.",
+                "x",
+            ),
             ("lm_head.weight", "language_model. model.", "lm_head.weight"),
             ("image_newline", "model.", "image_newline"),
         ];

@@ -86,7 +86,8 @@ impl TileTower {
         let patches = PatchLayer { module, side: config.patch_size, frames: None, bias: !is_clip, scale };
 
         let first = usize::from(is_clip);
-        let table = loader.tensor("tower.embeddings.position_embedding.weight", &[first + grid * grid, width], dtype)?;
+        let table =
+            loader.tensor("tower.embeddings.position_embedding.weight", &[first + grid * grid, width], dtype)?;
         let order = cells(grid, grid, merge).map(|[row, column]| first as u32 + row * grid as u32 + column);
         let load_clip = || {
             let class = (loader.tensor("tower.embeddings.class_embedding", &[width], dtype)? + table.get(0)?)?;

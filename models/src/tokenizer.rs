@@ -6,7 +6,6 @@ use serde_json::Value;
 use tokenizers::models::bpe::BPE;
 use tokenizers::normalizer::Range;
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
-use tokenizers::pre_tokenizers::metaspace::{Metaspace, PrependScheme};
 use tokenizers::pre_tokenizers::sequence::Sequence;
 use tokenizers::pre_tokenizers::split::{Split, SplitPattern};
 use tokenizers::{Model, Normalizer, OffsetType, PreTokenizedString, PreTokenizer, SplitDelimiterBehavior};
@@ -39,16 +38,6 @@ impl Tokenizer {
             let parsed = tokenizers::Tokenizer::from_bytes(fs_err::read(&path)?).map_err(Error::from_boxed);
             parsed.with_context(|| format!("cannot understand {}", path.display()))?
         };
-        if class.starts_with("Llama") && inner.token_to_id("▁").is_some() {
-            // transformers replaces the file's rule, which would put a space after every control token.
-            let scheme = match (config["add_prefix_space"].as_bool(), config["legacy"].as_bool()) {
-                (Some(false), _) => PrependScheme::Never,
-                (_, Some(true)) => PrependScheme::Always,
-                _ => PrependScheme::First,
-            };
-            inner.with_normalizer(None::<tokenizers::normalizers::NFC>).map_err(Error::from_boxed)?;
-            inner.with_pre_tokenizer(Some(Metaspace::new('▁', scheme, false)));
-        }
         inner.with_padding(None).with_truncation(None).map_err(Error::from_boxed)?;
 
         let in_file = inner.get_added_tokens_decoder().into_iter().map(|(id, token)| (id, token.content));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use candle_core::{DType, Device, Tensor};
-use imjudge_kernels::{Activation, Heads, Kernels, Linear, LinearWeights, NormKind, Qkv, Rotary};
+use imjudge_kernels::{Activation, Attention, Heads, Kernels, Linear, LinearWeights, NormKind, Purpose, Qkv, Rotary};
 use serde::Deserialize;
 
 use crate::block::{Block, BlockConfig, BlockNames};
@@ -52,7 +52,14 @@ impl PatchLayer {
                 offset = (offset + bias.to_dtype(DType::F32)?)?;
             }
             let weight = weight.broadcast_mul(&(gain / 255.0)?)?.flatten_from(1)?;
-            Ok(LinearWeights { norm: None, weight, bias: Some(offset), activation: None, gated: false, precise: true })
+            Ok(LinearWeights {
+                norm: None,
+                weight,
+                bias: Some(offset),
+                activation: None,
+                gated: false,
+                purpose: Purpose::Pixels,
+            })
         };
         loader.prepare(weight.map(fold).transpose()?)
     }
@@ -61,6 +68,7 @@ impl PatchLayer {
 pub(crate) struct Tower {
     pub kernels: Arc<dyn Kernels>,
     heads: Heads,
+    attention: Box<dyn Attention>,
     patch_bytes: usize,
     patches: Box<dyn Linear>,
     blocks: Vec<Block>,
@@ -80,11 +88,18 @@ pub(crate) fn tower_block(
 }
 
 impl Tower {
-    pub fn load(loader: &Loader, patches: &PatchLayer, prefix: &str, depth: usize, block: &BlockConfig) -> Result<Self> {
+    pub fn load(
+        loader: &Loader,
+        patches: &PatchLayer,
+        prefix: &str,
+        depth: usize,
+        block: &BlockConfig,
+    ) -> Result<Self> {
         let blocks = (0..depth).map(|index| Block::load(loader, &format!("{prefix}.{index}"), block));
         Ok(Self {
             kernels: loader.kernels.clone(),
             heads: block.heads,
+            attention: loader.kernels.attention(block.heads)?,
             patch_bytes: 3 * patches.side * patches.side,
             patches: patches.load(loader, block.width)?,
             blocks: blocks.collect::<Result<_>>()?,
@@ -108,7 +123,7 @@ impl Tower {
     ) -> Result<Tensor> {
         for (index, block) in self.blocks.iter().enumerate() {
             let qkv = Qkv { rows: &block.project(&hidden)?, heads: self.heads, head_norms: None, rotary };
-            hidden = block.finish(&hidden, &self.kernels.attend_within(&qkv, segments(index))?)?;
+            hidden = block.finish(&hidden, &self.attention.attend(&qkv, segments(index))?)?;
             after_block(index, &hidden)?;
         }
         Ok(hidden)

@@ -42,7 +42,8 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
     let (mut progress, mut failures) = (Progress::new(total, "requests"), 0);
     while lines.peek().is_some() {
         let (ids, queries): (Vec<Value>, Vec<_>) = lines.by_ref().take(WINDOW).collect::<Result<_>>()?;
-        let mut answers: Vec<Option<Answer>> = queries.iter().map(|query| query.as_ref().err().cloned().map(Err)).collect();
+        let mut answers: Vec<Option<Answer>> =
+            queries.iter().map(|query| query.as_ref().err().cloned().map(Err)).collect();
         let (places, queries): (Vec<usize>, Vec<_>) =
             queries.into_iter().enumerate().filter_map(|(place, query)| Some((place, query.ok()?))).unzip();
         // Answers are printed in the requests' order, each as soon as all before it are known.

@@ -34,14 +34,22 @@ pub fn run(Arguments { judge, variant, machine }: Arguments) -> Result<Outcome> 
     let kernels = machine.kernels(variant.dtype, variant.quantize)?;
     let free = free_memory(kernels.device())?;
     say("device", describe(&*kernels))?;
-    say("cpu", format!("{} threads; kernels: {}", rayon::current_num_threads(), [tuned_cpu_paths(), vec!["portable"]].concat().join(", ")))?;
+    say(
+        "cpu",
+        format!(
+            "{} threads; kernels: {}",
+            rayon::current_num_threads(),
+            [tuned_cpu_paths(), vec!["portable"]].concat().join(", ")
+        ),
+    )?;
     say("free memory", ByteSize(free).display().si())?;
     let Some(name) = judge else { return Ok(Outcome::Complete) };
 
     // First, since a damaged file would also fail every later step, and less clearly.
     check_sums(Path::new(&name))?;
     let source = Source::open(&name, variant.adapter.as_deref(), machine.offline)?;
-    let types = [NumberType::F32, NumberType::Bf16, NumberType::F16].map(|number_type| (number_type.to_string(), Some(number_type), None));
+    let types = [NumberType::F32, NumberType::Bf16, NumberType::F16]
+        .map(|number_type| (number_type.to_string(), Some(number_type), None));
     let quantized = [Quantization::Q8, Quantization::Q4].map(|bits| (bits.to_string(), variant.dtype, Some(bits)));
     for (precision, number_type, quantization) in types.into_iter().chain(quantized) {
         let needed = memory::needed(&source.checkpoint, &*machine.kernels(number_type, quantization)?)?;
@@ -59,7 +67,8 @@ pub fn run(Arguments { judge, variant, machine }: Arguments) -> Result<Outcome> 
 
 fn check_sums(folder: &Path) -> Result<()> {
     let Some(files) = bundle::verify(folder)? else { return say("checksums", "none; `imjudge pull` writes them") };
-    let problems: Vec<_> = files.iter().filter_map(|(name, problem)| Some(format!("{name}: {}", problem.as_ref()?))).collect();
+    let problems: Vec<_> =
+        files.iter().filter_map(|(name, problem)| Some(format!("{name}: {}", problem.as_ref()?))).collect();
     say("checksums", format!("{} of {} files match", files.len() - problems.len(), files.len()))?;
     ensure!(problems.is_empty(), "{} is damaged; copy it again. {}", folder.display(), problems.join("; "));
     Ok(())
@@ -77,7 +86,10 @@ fn check_sight(judge: &mut dyn Judge) -> Result<()> {
     let mut scores = Vec::new();
     for (name, is_inside, colour) in pictures {
         let image = folder.path().join(name).with_extension("png");
-        RgbImage::from_fn(448, 448, |x, y| Rgb(if is_inside(x as i32 - 224, y as i32 - 224) { colour } else { [255; 3] })).save(&image)?;
+        RgbImage::from_fn(448, 448, |x, y| {
+            Rgb(if is_inside(x as i32 - 224, y as i32 - 224) { colour } else { [255; 3] })
+        })
+        .save(&image)?;
         let item = Item { image, prompt: Some("a red circle".into()), ..Item::default() };
         let queries = metric.queries(&item, 0).map_err(|failure| anyhow!(failure.message))?;
         let record = metric.record(item, judge.answer_all(&queries)?, Readout::Expected);
@@ -86,7 +98,10 @@ fn check_sight(judge: &mut dyn Judge) -> Result<()> {
     }
     let is_right = scores[0] > scores[1].max(scores[2]);
     let verdict = if is_right { "in the right order" } else { "in the wrong order" };
-    say("pictures", format!("matching {:.3}, mismatched {:.3}, blank {:.3}: {verdict}", scores[0], scores[1], scores[2]))?;
+    say(
+        "pictures",
+        format!("matching {:.3}, mismatched {:.3}, blank {:.3}: {verdict}", scores[0], scores[1], scores[2]),
+    )?;
     ensure!(is_right, "the judge does not score a matching picture highest; do not trust its scores");
     Ok(())
 }

@@ -46,7 +46,9 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
         let mut progress = Progress::new(unexplained.len(), "items");
         run::explain(&mut run, &mut judge, &unexplained, &mut |item, failure| {
             progress.advance();
-            failures.extend(failure.map(|failure| format!("{}/{} has no reasons: {}", item.generator, item.id, failure.message)));
+            failures.extend(
+                failure.map(|failure| format!("{}/{} has no reasons: {}", item.generator, item.id, failure.message)),
+            );
         })?;
         progress.finish(judge.usage());
         run.compact(&[])?;
@@ -54,7 +56,8 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
     warn_of(&failures);
 
     for Record { item, scores, reasons, .. } in run::worst(&run, &score, arguments.worst) {
-        let mut text = format!("{}/{}  {score} {:.3}  {}\n", item.generator, item.id, scores[&score], item.image.display());
+        let mut text =
+            format!("{}/{}  {score} {:.3}  {}\n", item.generator, item.id, scores[&score], item.image.display());
         text.extend(item.prompt.iter().map(|prompt| format!("  prompt: {prompt}\n")));
         text.extend(reasons.iter().map(|(request, reasons)| format!("  {request}: {reasons}\n")));
         writeln!(std::io::stdout(), "{}", printable(&text))?;

@@ -57,9 +57,13 @@ impl Machine {
         Ok(rayon::ThreadPoolBuilder::new().num_threads(self.threads.map_or(0, NonZeroUsize::get)).build_global()?)
     }
 
-    pub fn kernels(&self, number_type: Option<NumberType>, quantization: Option<Quantization>) -> Result<Arc<dyn Kernels>> {
+    pub fn kernels(
+        &self,
+        number_type: Option<NumberType>,
+        quantization: Option<Quantization>,
+    ) -> Result<Arc<dyn Kernels>> {
         let path = std::env::var("IMJUDGE_KERNELS").ok().filter(|path| !path.is_empty());
-        imjudge_kernels::select(&Options { device: self.device, number_type, quantization, path })
+        imjudge_kernels::select(&Options { device: self.device, number_type, quantization, path, unguarded: false })
     }
 }
 
@@ -74,7 +78,12 @@ impl JudgeOptions {
 }
 
 pub fn describe(kernels: &dyn Kernels) -> String {
-    format!("{} with {} kernels in {}", imjudge_kernels::device_name(kernels.device()), kernels.name(), kernels.number_type())
+    format!(
+        "{} with {} kernels in {}",
+        imjudge_kernels::device_name(kernels.device()),
+        kernels.name(),
+        kernels.number_type()
+    )
 }
 
 pub fn load(weights: &Weights, kernels: Arc<dyn Kernels>, max_pixels: Option<u64>) -> Result<LocalJudge> {

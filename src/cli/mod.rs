@@ -64,7 +64,8 @@ pub fn main() -> ExitCode {
         Ok(Outcome::Partial) => ExitCode::from(3),
         Err(error) => {
             // A reader that has had enough, such as `head`, needs no message.
-            if error.downcast_ref::<std::io::Error>().is_none_or(|error| error.kind() != std::io::ErrorKind::BrokenPipe) {
+            if error.downcast_ref::<std::io::Error>().is_none_or(|error| error.kind() != std::io::ErrorKind::BrokenPipe)
+            {
                 log::error!("{error:#}");
             }
             ExitCode::FAILURE

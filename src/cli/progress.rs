@@ -62,7 +62,8 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(total: usize, noun: &'static str) -> Self {
-        let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} {msg}, {eta} left").expect("the template is valid");
+        let style =
+            ProgressStyle::with_template("{wide_bar} {pos}/{len} {msg}, {eta} left").expect("the template is valid");
         let bar = ProgressBar::new(total as u64).with_style(style).with_message(noun);
         bar.tick();
         Self { bar, noun, last_line: Instant::now() }
@@ -87,7 +88,7 @@ impl Progress {
             self.noun,
             self.bar.elapsed().as_secs_f64(),
             usage.reused,
-100.0 * usage.reused as f64 / tokens.max(1) as f64
+            100.0 * usage.reused as f64 / tokens.max(1) as f64
         );
     }
 }

@@ -27,6 +27,9 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
     // A fault is far cheaper to find here than on the machine that the folder is carried to.
     weights.check()?;
     let (count, folder) = (bundle::write(&weights, &arguments.to)?, arguments.to.display());
-    log::info!("wrote {count} files and {} to {folder}; check a copy with `imjudge doctor {folder}`", bundle::CHECKSUMS);
+    log::info!(
+        "wrote {count} files and {} to {folder}; check a copy with `imjudge doctor {folder}`",
+        bundle::CHECKSUMS
+    );
     Ok(Outcome::Complete)
 }

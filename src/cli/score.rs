@@ -95,7 +95,9 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
         log::info!("the run also keeps {others} items that are not in this input; the table leaves them out");
     }
     let unscored = records.iter().filter_map(|Record { item, error, .. }| {
-        error.as_ref().map(|error| format!("{}/{} is unscored ({}): {}", item.generator, item.id, error.kind, error.message))
+        error
+            .as_ref()
+            .map(|error| format!("{}/{} is unscored ({}): {}", item.generator, item.id, error.kind, error.message))
     });
     let unscored: Vec<String> = unscored.collect();
     warn_of(&unscored);

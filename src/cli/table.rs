@@ -59,10 +59,13 @@ fn grid(rows: &[Row], format: Format) -> Table {
     };
     let mut table = Table::new();
     table.load_preset(if format == Format::Markdown { presets::ASCII_MARKDOWN } else { presets::NOTHING });
-    table.set_header(["task", "generator"].into_iter().chain(scores.iter().copied()).chain(["n", "scored", UNSCORED]).map(cell));
+    table.set_header(
+        ["task", "generator"].into_iter().chain(scores.iter().copied()).chain(["n", "scored", UNSCORED]).map(cell),
+    );
     for ((task, generator), rows) in lines {
         // A shared mean comes after the plain one, and takes its place.
-        let means: Vec<Option<&&Row>> = scores.iter().map(|score| rows.iter().rfind(|row| row.score == *score)).collect();
+        let means: Vec<Option<&&Row>> =
+            scores.iter().map(|score| rows.iter().rfind(|row| row.score == *score)).collect();
         let used = means.iter().flatten().map(|row| row.n).max().unwrap_or(0);
         let coverage = rows.iter().filter(|row| row.statistic == UNSCORED).flat_map(|row| {
             let unscored = row.value.unwrap_or(0.0) as usize;

@@ -18,6 +18,7 @@ use rayon::prelude::*;
 
 use crate::query::{Answer, Failure, FailureKind};
 use compute::Computer;
+use reply::Reading;
 pub use reply::Reply;
 use step::{Placement, Step};
 use tree::{PrefixTree, Slot};
@@ -51,6 +52,8 @@ struct Active {
     number: usize,
     reply: Reply,
     path: Vec<Slot>,
+    /// It met a NaN. One of a neighbour's tokens can spoil a shared prefix, so it runs once more, alone.
+    is_suspect: bool,
 }
 
 pub struct Engine {
@@ -64,7 +67,8 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(model: Arc<Model>, limits: Limits) -> Result<Self> {
-        let (computer, tree) = (Computer::new(model.clone(), limits.slots)?, PrefixTree::new(limits.slots, limits.sharing));
+        let (computer, tree) =
+            (Computer::new(model.clone(), limits.slots)?, PrefixTree::new(limits.slots, limits.sharing));
         Ok(Self { model, computer, tree, rows: limits.rows.max(1), steps: 0, usage: Usage::default() })
     }
 
@@ -99,15 +103,19 @@ impl Engine {
         requests: &mut Peekable<impl Iterator<Item = Request>>,
         answers: &mut Vec<(usize, Answer)>,
     ) -> Result<()> {
-        let mut step = Step::new(self.rows);
-        let place = |(owner, request): (usize, &mut Active)| step.place(&mut self.tree, owner, &mut request.path, &request.reply.probe);
-        let mut placements: Vec<Placement> = active.iter_mut().enumerate().map(place).collect();
-        self.admit(&mut step, active, &mut placements, requests, answers);
+        let (mut step, mut placements) = (Step::new(self.rows), Vec::new());
+        let suspect = active.iter().position(|request| request.is_suspect);
+        for (owner, request) in active.iter_mut().enumerate() {
+            placements.push(match suspect {
+                Some(suspect) if suspect != owner => Placement::Unfinished,
+                _ => step.place(&mut self.tree, owner, &mut request.path, &request.reply.probe),
+            });
+        }
+        if suspect.is_none() && !placements.iter().any(|placement| matches!(placement, Placement::Stalled)) {
+            self.admit(&mut step, active, &mut placements, requests, answers);
+        }
         if step.rows.is_empty() {
-            // Every request is waiting for slots. The newest holder gives up its own, and computes them again later.
-            if let Some(newest) = active.iter_mut().skip(1).rfind(|request| !request.path.is_empty()) {
-                self.tree.release(&mut newest.path, 0);
-            }
+            self.make_room(active);
             return Ok(());
         }
 
@@ -120,20 +128,38 @@ impl Engine {
         self.steps += 1;
         self.usage.computed += step.computed;
         self.usage.reused += step.reused;
+        self.advance(active, readings, answers);
+        Ok(())
+    }
 
-        let (chat, slots, context) = (&self.model.chat, self.tree.capacity(), self.model.config.context);
-        let advance = |(request, reading): (&mut Active, Option<_>)| {
-            let finished = request.reply.advance(reading?, chat).transpose();
-            finished.or_else(|| check_length(&request.reply, slots, context).err().map(Err))
+    /// Lets each request take its reading, and retires those that have their answer.
+    fn advance(
+        &mut self,
+        active: &mut Vec<Active>,
+        readings: Vec<Option<Reading>>,
+        answers: &mut Vec<(usize, Answer)>,
+    ) {
+        let advance = |(request, reading): (&mut Active, Option<Reading>)| {
+            let finished = request.reply.advance(reading?, &self.model.chat).transpose();
+            finished.or_else(|| self.check_length(&request.reply).err().map(Err))
         };
         let mut finished = active.par_iter_mut().zip(readings).map(advance).collect::<Vec<_>>().into_iter();
+        let mut is_spoiled = false;
         active.retain_mut(|request| {
             let Some(answer) = finished.next().flatten() else { return true };
+            if answer.as_ref().is_err_and(|failure| failure.kind == FailureKind::NotFinite) {
+                is_spoiled = true;
+                if !std::mem::replace(&mut request.is_suspect, true) {
+                    return true;
+                }
+            }
             self.tree.release(&mut request.path, 0);
             answers.push((request.number, answer));
             false
         });
-        Ok(())
+        if is_spoiled {
+            self.start_afresh(active);
+        }
     }
 
     /// Takes in new requests while the step and the pool have room for them.
@@ -145,35 +171,42 @@ impl Engine {
         requests: &mut Peekable<impl Iterator<Item = Request>>,
         answers: &mut Vec<(usize, Answer)>,
     ) {
-        if placements.iter().any(|placement| matches!(placement, Placement::Stalled)) {
-            return;
-        }
         let mut promised: usize = active.iter().map(|request| request.reply.growth()).sum();
-        let mut patches_left = if self.steps < WARM_UP_STEPS { 0 } else { TOWER_BATCHES * self.rows };
-        let mut seen = HashSet::new();
+        let (mut seen, mut patches) = (HashSet::new(), 0);
         while !step.is_full() && active.len() + answers.len() < self.rows.max(64) {
             let Some((_, next)) = requests.peek() else { return };
             if let Ok(reply) = next {
                 let pictures = reply.prompt.pictures.iter().filter(|picture| !self.computer.has_encoded(picture));
-                let patches: usize = pictures.filter(|picture| seen.insert(picture.key)).map(|picture| picture.patches).sum();
+                let new: usize =
+                    pictures.filter(|picture| seen.insert(picture.key)).map(|picture| picture.patches).sum();
+                let takes_pictures = self.steps >= WARM_UP_STEPS && patches < TOWER_BATCHES * self.rows;
                 promised += reply.growth();
-                // However large a picture is, one per step is taken in once the warm-up is over.
-                let too_many_patches = patches > patches_left && (self.steps < WARM_UP_STEPS || patches_left < TOWER_BATCHES * self.rows);
-                if !active.is_empty() && (too_many_patches || reply.probe.slots() + promised > self.tree.available()) {
+                let has_room = (new == 0 || takes_pictures) && reply.probe.slots() + promised <= self.tree.available();
+                if !has_room && !active.is_empty() {
                     return;
                 }
-                patches_left = patches_left.saturating_sub(patches);
+                patches += new;
             }
             let (number, reply) = requests.next().expect("it was just seen");
-            let (slots, context) = (self.tree.capacity(), self.model.config.context);
-            match reply.and_then(|reply| check_length(&reply, slots, context).map(|()| reply)) {
+            match reply.and_then(|reply| self.check_length(&reply).map(|()| reply)) {
                 Ok(reply) => {
                     let mut path = Vec::new();
                     placements.push(step.place(&mut self.tree, active.len(), &mut path, &reply.probe));
-                    active.push(Active { number, reply, path });
+                    active.push(Active { number, reply, path, is_suspect: false });
                 }
                 Err(failure) => answers.push((number, Err(failure))),
             }
+        }
+    }
+
+    /// When every request waits for slots, the newest give theirs up to the oldest. They compute them again later.
+    fn make_room(&mut self, active: &mut [Active]) {
+        let Some((oldest, others)) = active.split_first_mut() else { return };
+        for newest in others.iter_mut().rev() {
+            if self.tree.available() + oldest.path.len() >= oldest.reply.probe.slots() {
+                return;
+            }
+            self.tree.release(&mut newest.path, 0);
         }
     }
 
@@ -183,24 +216,31 @@ impl Engine {
             return Err(error);
         }
         if self.rows == 1 {
-            return Err(error.context("memory ran out even for the smallest batch; try --quantize or a lower --max-pixels"));
+            return Err(
+                error.context("memory ran out even for the smallest batch; try --quantize or a lower --max-pixels")
+            );
         }
         self.rows = (self.rows.min(step.rows.len()) / 2).max(1);
         log::warn!("memory ran out; going on with batches of {} tokens", self.rows);
-        // The failed step left some of the tree's nodes without keys and values.
-        self.tree.clear();
-        active.iter_mut().for_each(|request| request.path.clear());
+        self.start_afresh(active);
         Ok(())
     }
-}
 
-fn check_length(reply: &Reply, slots: usize, context: usize) -> Result<(), Failure> {
-    let longest = reply.probe.trunk.len() + reply.probe.branches.iter().map(Vec::len).max().unwrap_or(0);
-    let (needed, limit, holder) = match reply.probe.slots() {
-        _ if longest > context => (longest, context, "the model's context"),
-        needed if needed > slots => (needed, slots, "the key-value pool"),
-        _ => return Ok(()),
-    };
-    let advice = "shorten the text or lower --max-pixels";
-    Err(FailureKind::TooLong.because(format!("prompt and reply take {needed} tokens, but {holder} holds {limit}; {advice}")))
+    /// For when some of the pool's keys and values are missing or cannot be trusted.
+    fn start_afresh(&mut self, active: &mut [Active]) {
+        self.tree.clear();
+        active.iter_mut().for_each(|request| request.path.clear());
+    }
+
+    fn check_length(&self, reply: &Reply) -> Result<(), Failure> {
+        let (slots, context) = (self.tree.capacity(), self.model.config.context);
+        let longest = reply.probe.trunk.len() + reply.probe.branches.iter().map(Vec::len).max().unwrap_or(0);
+        let (needed, limit, holder) = match reply.probe.slots() {
+            _ if longest > context => (longest, context, "the model's context"),
+            needed if needed > slots => (needed, slots, "the key-value pool"),
+            _ => return Ok(()),
+        };
+        let cause = format!("prompt and reply take {needed} tokens, but {holder} holds {limit}");
+        Err(FailureKind::TooLong.because(format!("{cause}; shorten the text or lower --max-pixels")))
+    }
 }

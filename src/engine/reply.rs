@@ -18,7 +18,10 @@ const NUMBER_ENDS: [&str; 4] = [",", "]", "],", "]}"];
 pub enum Reading {
     /// Each branch's log-probability.
     Branches(Vec<f64>),
-    Likeliest { token: u32, log_probability: f32 },
+    Likeliest {
+        token: u32,
+        log_probability: f32,
+    },
     /// Log-probabilities of the whole vocabulary, to sample from.
     Distribution(Tensor),
 }
@@ -58,7 +61,7 @@ impl Reply {
             form,
             filled: Vec::new(),
             value_of_branch: Vec::new(),
-written: Vec::new(),
+            written: Vec::new(),
         };
         reply.open_slot(chat).map_err(unreadable)?;
         Ok(reply)
@@ -86,7 +89,8 @@ written: Vec::new(),
             Reading::Branches(totals) => Some(self.choose(&totals)?),
             Reading::Likeliest { token, .. } => self.write(token, chat).map_err(unreadable)?,
             Reading::Distribution(row) => {
-                let token = self.sampler.as_mut().and_then(|sampler| sampler.sample(&row).ok()).ok_or_else(not_finite)?;
+                let token =
+                    self.sampler.as_mut().and_then(|sampler| sampler.sample(&row).ok()).ok_or_else(not_finite)?;
                 self.write(token, chat).map_err(unreadable)?
             }
         };
@@ -173,7 +177,8 @@ written: Vec::new(),
                 SlotKind::Number { min, max } => format!("a whole number from {min} to {max}"),
                 _ => self.values().join(" or "),
             };
-            let cause = format!("the judge gave only {:.1}% of its probability to {valid}", 100.0 * share);
+            let cause =
+                format!("the judge gave only {}% of its probability to {valid}", (1000.0 * share).floor() / 10.0);
             return Err(FailureKind::NotAnswering.because(cause));
         }
         let logits: Vec<f64> = filled.distribution.iter().map(|outcome| outcome.log_probability).collect();
@@ -182,7 +187,9 @@ written: Vec::new(),
                 let sampled = Tensor::new(logits, &Device::Cpu).and_then(|logits| sampler.sample(&logits));
                 sampled.map_err(|error| FailureKind::NotFinite.because(error))? as usize
             }
-            None => (0..logits.len()).rev().max_by(|&a, &b| logits[a].total_cmp(&logits[b])).expect("a slot has values"),
+            None => {
+                (0..logits.len()).rev().max_by(|&a, &b| logits[a].total_cmp(&logits[b])).expect("a slot has values")
+            }
         };
         filled.stated = filled.distribution[chosen].value.clone();
         Ok(filled)

@@ -1,6 +1,6 @@
 //! Deciding what one pass through the decoder computes. There are no tensors here.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use imjudge_kernels::Run;
 use imjudge_models::Token;
@@ -18,7 +18,8 @@ pub struct Probe {
 impl Probe {
     /// The most slots that the branches can take. A branch's last token is only read, never fed in.
     fn branch_slots(&self) -> usize {
-        self.branches.iter().map(|branch| branch.len() - 1).sum()
+        let fed = self.branches.iter().map(|branch| &branch[..branch.len() - 1]);
+        fed.collect::<HashSet<_>>().into_iter().map(<[u32]>::len).sum()
     }
 
     pub fn slots(&self) -> usize {
@@ -27,7 +28,7 @@ impl Probe {
 }
 
 pub enum Placement {
-    /// The step is full, and the rest of the trunk follows in a later one.
+    /// The rest of the trunk follows in a later step.
     Unfinished,
     /// The pool is full.
     Stalled,
@@ -88,14 +89,18 @@ impl Step {
         }
 
         let end = self.read_after(owner, path, *probe.trunk.last().expect("a prompt is never empty"));
+        let mut reads_of = HashMap::new();
         let branches = probe.branches.iter().map(|branch| {
-            let mut reads = vec![end];
-            for &id in &branch[..branch.len() - 1] {
-                path.push(tree.hold(path.last().copied(), Token::Text(id)).expect("there is room").slot);
-                reads.push(self.read_after(owner, path, Token::Text(id)));
-            }
-            self.branch_nodes.extend(path.drain(probe.trunk.len()..));
-            reads
+            let feed = |fed: &&[u32]| {
+                let mut reads = vec![end];
+                for &id in *fed {
+                    path.push(tree.hold(path.last().copied(), Token::Text(id)).expect("there is room").slot);
+                    reads.push(self.read_after(owner, path, Token::Text(id)));
+                }
+                self.branch_nodes.extend(path.drain(probe.trunk.len()..));
+                reads
+            };
+            reads_of.entry(&branch[..branch.len() - 1]).or_insert_with_key(feed).clone()
         });
         Placement::Ready { end, branches: branches.collect() }
     }
@@ -183,7 +188,8 @@ mod tests {
                     active.push((Vec::new(), probe(&tokens(12), &[&tokens(3), &tokens(3)])));
                 }
                 let mut step = Step::new(random.random_range(1..20));
-                let placed: Vec<_> = active.iter_mut().map(|(path, probe)| step.place(&mut tree, 0, path, probe)).collect();
+                let placed: Vec<_> =
+                    active.iter_mut().map(|(path, probe)| step.place(&mut tree, 0, path, probe)).collect();
                 let plan = imjudge_kernels::Plan::new(step.slots.clone(), step.runs.clone()).unwrap();
                 for (row, &slot) in step.rows.iter().zip(&step.slots) {
                     pool[slot as usize] = Some(row.token);

@@ -18,7 +18,9 @@ pub(super) fn read(path: &Path, task: Option<Task>, input: &mut Input) -> Result
     let entries = WalkDir::new(&root).min_depth(1).follow_links(true).sort_by_file_name().into_iter();
     for entry in entries.filter_entry(|entry| !is_hidden(entry)) {
         match entry.map(|entry| (entry.file_type().is_file(), entry.into_path())) {
-            Ok((true, file)) if file.to_str().is_none() => input.rejected.push(format!("{}: the name is not UTF-8", file.display())),
+            Ok((true, file)) if file.to_str().is_none() => {
+                input.rejected.push(format!("{}: the name is not UTF-8", file.display()))
+            }
             Ok((true, file)) if ImageFormat::from_path(&file).is_ok() => pictures.push(file),
             Ok((true, file)) if file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("txt")) => {
                 prompts.insert(file.with_extension(""), file);
@@ -45,7 +47,8 @@ pub(super) fn read(path: &Path, task: Option<Task>, input: &mut Input) -> Result
 
 fn entry(root: &Path, image: PathBuf, prompt: Option<String>, task: Option<Task>) -> Found {
     let mut names: Vec<_> = image.iter().skip(root.iter().count()).map(|name| name.to_string_lossy()).collect();
-    let generator = if names.len() > 1 { names.remove(0) } else { root.file_name().unwrap_or_default().to_string_lossy() };
+    let generator =
+        if names.len() > 1 { names.remove(0) } else { root.file_name().unwrap_or_default().to_string_lossy() };
     let path = names.join("/");
     let stem = path.rsplit_once('.').map_or(&*path, |(stem, _)| stem).to_owned();
     let item = Item {

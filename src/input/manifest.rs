@@ -69,14 +69,21 @@ impl Fields<'_> {
     /// Removes the field that has the first of `names`, or else one of the others, in any letter case.
     fn take(&mut self, names: &[&str]) -> Result<Option<(String, Value)>> {
         let called = |names: &[&str]| -> Vec<String> {
-            let matches = |key: &str| names.iter().any(|name| key.trim().replace([' ', '-'], "_").eq_ignore_ascii_case(name));
-            self.object.iter().filter(|(key, value)| !value.is_null() && matches(key)).map(|(key, _)| key.clone()).collect()
+            let matches =
+                |key: &str| names.iter().any(|name| key.trim().replace([' ', '-'], "_").eq_ignore_ascii_case(name));
+            self.object
+                .iter()
+                .filter(|(key, value)| !value.is_null() && matches(key))
+                .map(|(key, _)| key.clone())
+                .collect()
         };
         let own = called(&names[..1]);
         match &if own.is_empty() { called(names) } else { own }[..] {
             [] => Ok(None),
             [key] => Ok(self.object.shift_remove_entry(key)),
-            [first, second, ..] => bail!("both `{first}` and `{second}` could be the {0}; name one of them `{0}`", names[0]),
+            [first, second, ..] => {
+                bail!("both `{first}` and `{second}` could be the {0}; name one of them `{0}`", names[0])
+            }
         }
     }
 

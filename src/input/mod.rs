@@ -35,14 +35,18 @@ struct Found {
 /// Reads a JSON Lines manifest or a folder. `task` is for the items that name none.
 pub fn read(path: &Path, task: Option<Task>) -> Result<Input> {
     let mut input = Input::default();
-    let mut found = if path.is_dir() { folder::read(path, task, &mut input)? } else { manifest::read(path, task, &mut input)? };
+    let mut found =
+        if path.is_dir() { folder::read(path, task, &mut input)? } else { manifest::read(path, task, &mut input)? };
     fill_in_ids(&mut found);
 
     let mut places = HashMap::new();
     for Found { item, place, .. } in found {
         match places.get(&item.key()) {
             Some(first) => {
-                input.rejected.push(format!("{place}: generator `{}` and id `{}` repeat those of {first}", item.generator, item.id));
+                input.rejected.push(format!(
+                    "{place}: generator `{}` and id `{}` repeat those of {first}",
+                    item.generator, item.id
+                ));
             }
             None => {
                 places.insert(item.key(), place);
@@ -63,7 +67,9 @@ fn fill_in_ids(found: &mut [Found]) {
     let key = |entry: &Found, id: &str| (entry.item.task, entry.item.generator.clone(), id.to_owned());
     let mut uses: HashMap<_, usize> = HashMap::new();
     for entry in found.iter() {
-        *uses.entry(key(entry, if entry.item.id.is_empty() { &entry.default_ids[0] } else { &entry.item.id })).or_default() += 1;
+        *uses
+            .entry(key(entry, if entry.item.id.is_empty() { &entry.default_ids[0] } else { &entry.item.id }))
+            .or_default() += 1;
     }
     let mut repeats: HashMap<_, usize> = HashMap::new();
     for entry in found.iter_mut().filter(|entry| entry.item.id.is_empty()) {

@@ -39,7 +39,12 @@ pub fn read(path: &Path) -> Result<impl Iterator<Item = Result<(Value, Result<Qu
         let (number, object) = line?;
         let id = object.as_ref().ok().and_then(|object| object.get("id")).cloned().unwrap_or(number.into());
         let query = object.and_then(|object| query(object, &folder));
-        Ok((id, query.with_context(|| format!("{}, line {number}", path.display())).map_err(|error| FailureKind::Input.because(error))))
+        Ok((
+            id,
+            query
+                .with_context(|| format!("{}, line {number}", path.display()))
+                .map_err(|error| FailureKind::Input.because(error)),
+        ))
     }))
 }
 

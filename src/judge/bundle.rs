@@ -34,7 +34,12 @@ pub fn write(weights: &Weights, folder: &Path) -> Result<usize> {
     for entry in fs_err::read_dir(folder)? {
         let name = entry?.file_name();
         let is_ours = name == CHECKSUMS || name == PARTIAL || files.iter().any(|file| file.file_name() == Some(&name));
-        ensure!(is_ours, "{} already holds {}, which is not of this judge; choose an empty folder", folder.display(), name.display());
+        ensure!(
+            is_ours,
+            "{} already holds {}, which is not of this judge; choose an empty folder",
+            folder.display(),
+            name.display()
+        );
     }
     let (partial, mut checksums) = (folder.join(PARTIAL), String::new());
     for file in &files {

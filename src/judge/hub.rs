@@ -48,7 +48,8 @@ impl Repository {
         let download = || {
             let client = hf_hub::HFClient::builder().retry_max_attempts(2).build_sync()?;
             let repository = client.model(&self.owner, &self.name);
-            let request = repository.snapshot_download().revision(commit.unwrap_or(&self.revision)).allow_patterns(files);
+            let request =
+                repository.snapshot_download().revision(commit.unwrap_or(&self.revision)).allow_patterns(files);
             request.progress(Downloading::new(self)).send()
         };
         download().with_context(|| format!("`{self}` is not a folder here, and cannot be downloaded from the hub"))

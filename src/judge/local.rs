@@ -37,7 +37,11 @@ impl LocalJudge {
 }
 
 impl Judge for LocalJudge {
-    fn answer(&mut self, queries: &[Query], deliver: &mut (dyn FnMut(usize, Answer) -> Result<()> + Send)) -> Result<()> {
+    fn answer(
+        &mut self,
+        queries: &[Query],
+        deliver: &mut (dyn FnMut(usize, Answer) -> Result<()> + Send),
+    ) -> Result<()> {
         let (sender, receiver) = sync_channel(self.preparer.queue_length());
         std::thread::scope(|scope| {
             scope.spawn(|| self.preparer.prepare_all(queries, sender));

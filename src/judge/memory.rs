@@ -42,8 +42,10 @@ pub(super) fn check_fits(name: &str, checkpoint: &Checkpoint, kernels: &dyn Kern
         return Ok(());
     }
     let fits = |weights: f64| 1.25 * weights * kernels.bytes_per_weight(DType::BF16) < free as f64;
-    let fitting: Vec<_> = SMALLER_JUDGES.iter().filter(|judge| judge.0 != name && fits(judge.1)).map(|judge| judge.0).collect();
-    let others = if fitting.is_empty() { String::new() } else { format!(", or a judge that fits: {}", fitting.join(", ")) };
+    let fitting: Vec<_> =
+        SMALLER_JUDGES.iter().filter(|judge| judge.0 != name && fits(judge.1)).map(|judge| judge.0).collect();
+    let others =
+        if fitting.is_empty() { String::new() } else { format!(", or a judge that fits: {}", fitting.join(", ")) };
     bail!(
         "{name} needs about {} of memory, but {} is free. Try --quantize q8 or q4{others}",
         ByteSize(needed).display().si(),

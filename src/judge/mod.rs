@@ -20,7 +20,11 @@ pub trait Judge {
     /// Answers every query, in any order, and gives each answer to `deliver` with its query's index.
     ///
     /// A query that cannot be answered gets a failure as its answer. An error means that the judge cannot go on.
-    fn answer(&mut self, queries: &[Query], deliver: &mut (dyn FnMut(usize, Answer) -> Result<()> + Send)) -> Result<()>;
+    fn answer(
+        &mut self,
+        queries: &[Query],
+        deliver: &mut (dyn FnMut(usize, Answer) -> Result<()> + Send),
+    ) -> Result<()>;
 
     /// Tokens so far.
     fn usage(&self) -> Usage;

@@ -35,7 +35,12 @@ impl Preparer {
         // A model on the CPU needs the cores itself, and takes far longer per picture than decoding does.
         let cores = rayon::current_num_threads();
         let threads = if model.kernels.device().is_cpu() { cores.div_ceil(8) } else { cores.min(16) };
-        Ok(Self { model, max_pixels, takes_several_images, threads: rayon::ThreadPoolBuilder::new().num_threads(threads).build()? })
+        Ok(Self {
+            model,
+            max_pixels,
+            takes_several_images,
+            threads: rayon::ThreadPoolBuilder::new().num_threads(threads).build()?,
+        })
     }
 
     /// Groups of requests that may wait for the engine.
@@ -55,13 +60,15 @@ impl Preparer {
 
         let mut recent: VecDeque<(Wanted, Prepared)> = VecDeque::new();
         for groups in groups.chunks(self.threads.current_num_threads()) {
-            let wanted: IndexSet<Wanted> = groups.iter().copied().flatten().flat_map(|(_, parts)| pictures(parts)).collect();
+            let wanted: IndexSet<Wanted> =
+                groups.iter().copied().flatten().flat_map(|(_, parts)| pictures(parts)).collect();
             let find_or_prepare = |wanted: Wanted| {
                 let found = recent.iter().find(|(known, _)| *known == wanted).map(|(_, prepared)| prepared.clone());
                 let prepared = found.unwrap_or_else(|| self.prepare_picture(&wanted));
                 (wanted, prepared)
             };
-            let current: Vec<_> = self.threads.install(|| Vec::from_iter(wanted).into_par_iter().map(find_or_prepare).collect());
+            let current: Vec<_> =
+                self.threads.install(|| Vec::from_iter(wanted).into_par_iter().map(find_or_prepare).collect());
             let request = |(index, parts): &(usize, Vec<Part>)| (*index, self.reply(&queries[*index], parts, &current));
             let requests: Vec<Vec<Request>> =
                 self.threads.install(|| groups.par_iter().map(|group| group.iter().map(request).collect()).collect());
@@ -80,7 +87,11 @@ impl Preparer {
             return query.parts.clone();
         }
         let mut merged = Some(Part::Image(query.parts.iter().filter_map(files).flatten().cloned().collect()));
-        query.parts.iter().filter_map(|part| if files(part).is_some() { merged.take() } else { Some(part.clone()) }).collect()
+        query
+            .parts
+            .iter()
+            .filter_map(|part| if files(part).is_some() { merged.take() } else { Some(part.clone()) })
+            .collect()
     }
 
     fn prepare_picture(&self, (paths, alone): &Wanted) -> Prepared {
@@ -93,19 +104,21 @@ impl Preparer {
 
     fn reply(&self, query: &Query, parts: &[Part], prepared: &[(Wanted, Prepared)]) -> Result<Reply, Failure> {
         let mut wanted = pictures(parts);
-        let contents = parts.iter().map(|part| match part {
-            Part::Text(text) if text.len() > MAX_TEXT_BYTES => {
-                Err(FailureKind::TooLong.because(format!("a text has {} bytes; the limit is {MAX_TEXT_BYTES}", text.len())))
-            }
-            Part::Text(text) => Ok(Content::Text(text)),
-            Part::Image(_) => {
-                let wanted = wanted.next();
-                let found = prepared.iter().find(|(known, _)| Some(known) == wanted.as_ref());
-                found.expect("every picture was prepared").1.clone().map(Content::Picture)
-            }
-        });
+        let contents =
+            parts.iter().map(|part| match part {
+                Part::Text(text) if text.len() > MAX_TEXT_BYTES => Err(FailureKind::TooLong
+                    .because(format!("a text has {} bytes; the limit is {MAX_TEXT_BYTES}", text.len()))),
+                Part::Text(text) => Ok(Content::Text(text)),
+                Part::Image(_) => {
+                    let wanted = wanted.next();
+                    let found = prepared.iter().find(|(known, _)| Some(known) == wanted.as_ref());
+                    found.expect("every picture was prepared").1.clone().map(Content::Picture)
+                }
+            });
         let chat = &self.model.chat;
-        let prompt = chat.prompt(&contents.collect::<Result<Vec<_>, _>>()?).map_err(|error| FailureKind::Input.because(error))?;
+        let prompt = chat
+            .prompt(&contents.collect::<Result<Vec<_>, _>>()?)
+            .map_err(|error| FailureKind::Input.because(error))?;
         Reply::new(prompt, query.form.clone(), query.sampling, chat)
     }
 }

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use imjudge_kernels::{Kernels, NumberType, Quantization};
 use imjudge_models::{
-    ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter, AdapterConfig, Checkpoint, DESCRIPTION_FILES, INDEX_FILE, Model, weight_files,
+    ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter, AdapterConfig, Checkpoint, DESCRIPTION_FILES, INDEX_FILE, Model,
+    weight_files,
 };
 use serde::{Deserialize, Serialize};
 
@@ -52,7 +53,9 @@ impl Place {
     }
 
     fn download(&self, files: Vec<String>) -> Result<()> {
-        self.pending.iter().try_for_each(|repository| repository.download(files.clone(), self.commit.as_deref()).map(drop))
+        self.pending
+            .iter()
+            .try_for_each(|repository| repository.download(files.clone(), self.commit.as_deref()).map(drop))
     }
 }
 
@@ -104,7 +107,8 @@ impl Source {
             // A pulled folder holds the base model beside the adapter.
             if !(base.has("config.json") && (base.has(INDEX_FILE) || base.has("model.safetensors"))) {
                 let named = AdapterConfig::read(&base.folder)?.base_model_name_or_path.unwrap_or_default();
-                let advice = || format!("cannot open the base model of {judge}; name it: --judge BASE --adapter {judge}");
+                let advice =
+                    || format!("cannot open the base model of {judge}; name it: --judge BASE --adapter {judge}");
                 base = Place::open(&named, offline).with_context(advice)?;
             }
             adapter = Some(own);
@@ -127,7 +131,13 @@ impl Source {
         self.adapter.iter().try_for_each(|adapter| adapter.download(vec![ADAPTER_WEIGHTS.to_owned()]))?;
         self.base.download(weight_files(&self.base.folder)?)?;
         let (adapter, adapter_name) = self.adapter.map(|place| (place.folder, place.name)).unzip();
-        Ok(Weights { checkpoint: self.checkpoint, adapter, name: self.base.name, revision: self.base.commit, adapter_name })
+        Ok(Weights {
+            checkpoint: self.checkpoint,
+            adapter,
+            name: self.base.name,
+            revision: self.base.commit,
+            adapter_name,
+        })
     }
 }
 

@@ -30,7 +30,12 @@ pub fn reword(viescore: Rubric, checkout: &Path) -> Result<Rubric> {
     let preamble = read_text(&folder.join(PREAMBLE))?;
     let rule = |name: &str| read_text(&folder.join("prompts_0shot").join(name));
     let ours = |name: &str, task| {
-        viescore.requests.iter().find(|request| request.name == name && request.is_for(task)).cloned().context("a missing request")
+        viescore
+            .requests
+            .iter()
+            .find(|request| request.name == name && request.is_for(task))
+            .cloned()
+            .context("a missing request")
     };
 
     let mut requests = Vec::new();

@@ -61,7 +61,8 @@ impl Examples {
 
     /// The first example for this request as the parts that go before the item's own. None if there is no example.
     pub(super) fn parts(&self, rubric: &Rubric, request: &Request) -> Result<Vec<Part>> {
-        let rated = |example: &&Example| request.is_for(example.item.task) && example.ratings.contains_key(&request.name);
+        let rated =
+            |example: &&Example| request.is_for(example.item.task) && example.ratings.contains_key(&request.name);
         let Some(example) = self.examples.iter().find(rated) else { return Ok(Vec::new()) };
         let Rating { score, reasoning } = &example.ratings[&request.name];
         let score = score.iter().map(i32::to_string).collect::<Vec<_>>().join(", ");
@@ -83,7 +84,8 @@ impl Examples {
 impl Example {
     fn new(mut item: Item, rubric: &Rubric) -> Result<Self> {
         let mut ratings = BTreeMap::new();
-        let requests: Vec<_> = rubric.requests.iter().filter(|request| request.is_for(item.task) && request.choices.is_empty()).collect();
+        let requests: Vec<_> =
+            rubric.requests.iter().filter(|request| request.is_for(item.task) && request.choices.is_empty()).collect();
         for request in &requests {
             let Some(written) = item.extra.shift_remove(&request.name) else { continue };
             let rating: Rating = serde_json::from_value(written).with_context(|| format!("in `{}`", request.name))?;
@@ -95,7 +97,10 @@ impl Example {
             ratings.insert(request.name.clone(), rating);
         }
         let names: Vec<_> = requests.iter().map(|request| &request.name).collect();
-        ensure!(!ratings.is_empty(), "expected a `score` and a `reasoning` under one of the metric's rated requests: {names:?}");
+        ensure!(
+            !ratings.is_empty(),
+            "expected a `score` and a `reasoning` under one of the metric's rated requests: {names:?}"
+        );
         item.pictures().try_for_each(|path| crate::picture::open(path).map(drop))?;
         Ok(Self { item, ratings })
     }

@@ -36,16 +36,24 @@ impl Metric {
         let path = Path::new(name);
         let rubric = match BUILT_IN.iter().find(|built_in| built_in.0.eq_ignore_ascii_case(name)) {
             Some((name, text)) => Rubric::parse(text, name)?,
-            None if path.is_file() => Rubric::parse(&read_text(path)?, &path.file_stem().unwrap_or_default().to_string_lossy())
-                .with_context(|| format!("cannot use the rubric {name}"))?,
-            None => bail!("`{name}` is neither a rubric file nor a built-in metric: {}", BUILT_IN.map(|metric| metric.0).join(", ")),
+            None if path.is_file() => {
+                Rubric::parse(&read_text(path)?, &path.file_stem().unwrap_or_default().to_string_lossy())
+                    .with_context(|| format!("cannot use the rubric {name}"))?
+            }
+            None => bail!(
+                "`{name}` is neither a rubric file nor a built-in metric: {}",
+                BUILT_IN.map(|metric| metric.0).join(", ")
+            ),
         };
         Ok(Self { rubric, examples: None })
     }
 
     /// Takes the wording from a checkout of the VIEScore authors' repository.
     pub fn with_authors_rubrics(self, checkout: &Path) -> Result<Self> {
-        ensure!(self == Self::open("viescore")?, "--rubrics holds the wording of viescore, so it needs --metric viescore");
+        ensure!(
+            self == Self::open("viescore")?,
+            "--rubrics holds the wording of viescore, so it needs --metric viescore"
+        );
         Ok(Self { rubric: authors::reword(self.rubric, checkout)?, ..self })
     }
 
@@ -93,11 +101,13 @@ impl Metric {
             let requests = self.requests(item);
             // An overall score from only some of its parts would not be that score.
             let is_missing = |other: &&Request| requests.iter().all(|request| request.name != other.name);
-            let is_whole = self.rubric.overall.is_none() || !self.rubric.requests.iter().any(|other| is_missing(&other));
+            let is_whole =
+                self.rubric.overall.is_none() || !self.rubric.requests.iter().any(|other| is_missing(&other));
             ensure!(!requests.is_empty() && is_whole, "{} does not cover the task {}", self.name(), item.task);
             let mut queries = Vec::new();
             for pass in 0..count {
-                let sampling = (temperature > 0.0).then_some(Sampling { temperature, seed: seed.wrapping_add(pass.into()) });
+                let sampling =
+                    (temperature > 0.0).then_some(Sampling { temperature, seed: seed.wrapping_add(pass.into()) });
                 for request in &requests {
                     let form = wording::form(&self.rubric, request, explained);
                     queries.push(Query { parts: self.parts(request, item)?, form, may_merge_images: true, sampling });
@@ -109,8 +119,10 @@ impl Metric {
     }
 
     fn parts(&self, request: &Request, item: &Item) -> Result<Vec<Part>> {
-        let mut parts = self.examples.as_ref().map_or(Ok(Vec::new()), |examples| examples.parts(&self.rubric, request))?;
-        let (text, images) = (wording::fill(&request.text, |name| wording::field(item, name))?, wording::images(request, item)?);
+        let mut parts =
+            self.examples.as_ref().map_or(Ok(Vec::new()), |examples| examples.parts(&self.rubric, request))?;
+        let (text, images) =
+            (wording::fill(&request.text, |name| wording::field(item, name))?, wording::images(request, item)?);
         let place = parts.len() + if self.rubric.order == Order::ImagesFirst { images.len() } else { 0 };
         parts.extend(images);
         parts.insert(place, Part::Text(text));

@@ -152,10 +152,15 @@ impl Rubric {
         ensure!(self.samples == 1 || self.temperature > 0.0, "without a `temperature`, all samples would be the same");
         for (index, request) in self.requests.iter().enumerate() {
             let check = || {
-                let shares_a_task = |other: &Request| other.tasks.is_empty() || other.tasks.iter().any(|task| request.is_for(*task));
-                let repeats = self.requests[..index].iter().any(|other| other.name == request.name && shares_a_task(other));
+                let shares_a_task =
+                    |other: &Request| other.tasks.is_empty() || other.tasks.iter().any(|task| request.is_for(*task));
+                let repeats =
+                    self.requests[..index].iter().any(|other| other.name == request.name && shares_a_task(other));
                 ensure!(!repeats, "an earlier request has the same name and task");
-                ensure!(self.overall.is_none() || request.name != "overall", "that name is taken by the combined score");
+                ensure!(
+                    self.overall.is_none() || request.name != "overall",
+                    "that name is taken by the combined score"
+                );
                 request.check(self.overall == Some(Combine::GeometricMean))
             };
             check().with_context(|| format!("in request {} (`{}`)", index + 1, request.name))?;
@@ -173,12 +178,27 @@ impl Request {
         let [min, max] = self.scale;
         let is_distinct = |names: &[String]| names.iter().collect::<HashSet<_>>().len() == names.len();
         ensure!(!self.text.is_empty(), "`text` is empty");
-        ensure!(min < max && max.saturating_sub(min) < MAX_VALUES, "`scale` must rise, over at most {MAX_VALUES} values");
-        ensure!(min >= 0 || !(feeds_a_root || self.combine == Combine::GeometricMean), "a geometric mean needs a scale from 0 up");
-        ensure!(self.divide_by.is_none_or(|divisor| divisor > 0.0 && divisor.is_finite()), "`divide_by` must be above zero");
-        ensure!(is_distinct(&self.criteria) && is_distinct(&self.choices), "`criteria` or `choices` holds a name twice");
+        ensure!(
+            min < max && max.saturating_sub(min) < MAX_VALUES,
+            "`scale` must rise, over at most {MAX_VALUES} values"
+        );
+        ensure!(
+            min >= 0 || !(feeds_a_root || self.combine == Combine::GeometricMean),
+            "a geometric mean needs a scale from 0 up"
+        );
+        ensure!(
+            self.divide_by.is_none_or(|divisor| divisor > 0.0 && divisor.is_finite()),
+            "`divide_by` must be above zero"
+        );
+        ensure!(
+            is_distinct(&self.criteria) && is_distinct(&self.choices),
+            "`criteria` or `choices` holds a name twice"
+        );
         if !self.choices.is_empty() {
-            ensure!(self.choices.len() >= 2 && self.choices.iter().all(|choice| !choice.is_empty()), "give two `choices` or more");
+            ensure!(
+                self.choices.len() >= 2 && self.choices.iter().all(|choice| !choice.is_empty()),
+                "give two `choices` or more"
+            );
             ensure!(self.criteria.len() == 1, "give `choices` or several `criteria`, not both");
         }
         Ok(())

@@ -20,7 +20,9 @@ impl Metric {
     /// The reasons in the answers to [`Metric::explaining_queries`], by request.
     pub fn reasons(&self, item: &Item, answers: Vec<Answer>) -> Result<IndexMap<String, String>, Failure> {
         let requests = self.requests(item).into_iter().zip(answers);
-        requests.map(|(request, answer)| Ok((request.name.clone(), self.split(request, &answer?).1.unwrap_or_default()))).collect()
+        requests
+            .map(|(request, answer)| Ok((request.name.clone(), self.split(request, &answer?).1.unwrap_or_default())))
+            .collect()
     }
 
     fn scored(&self, item: &Item, answers: Vec<Answer>, readout: Readout) -> Result<Record, Failure> {
@@ -29,8 +31,10 @@ impl Metric {
         let mut ratings = vec![Vec::new(); requests.len()];
         for (index, answer) in answers.into_iter().enumerate() {
             let request = requests[index % requests.len()];
-            let named = |failure: Failure| Failure { message: format!("{}: {}", request.name, failure.message), ..failure };
-            let filled = answer.map_err(|failure| if failure.kind == FailureKind::Image { failure } else { named(failure) })?;
+            let named =
+                |failure: Failure| Failure { message: format!("{}: {}", request.name, failure.message), ..failure };
+            let filled =
+                answer.map_err(|failure| if failure.kind == FailureKind::Image { failure } else { named(failure) })?;
             let (values, reasons) = self.split(request, &filled);
             if let Some(reasons) = reasons {
                 record.reasons.entry(request.name.clone()).or_insert(reasons);
@@ -42,7 +46,8 @@ impl Metric {
         for way in [Readout::Expected, Readout::Stated] {
             record.readouts.extend(self.scores(&requests, &ratings, way).map(|scores| (way, scores)));
         }
-        let no_probabilities = || FailureKind::NotAnswering.because("the judge gave no probabilities; use --readout stated");
+        let no_probabilities =
+            || FailureKind::NotAnswering.because("the judge gave no probabilities; use --readout stated");
         record.scores = record.readouts.get(&readout).ok_or_else(no_probabilities)?.clone();
         for (request, passes) in requests.iter().zip(&ratings) {
             let over_passes = |index: usize| Criterion {
@@ -58,7 +63,9 @@ impl Metric {
 
     /// Each score is worked out within a pass, and then averaged over the passes. `None` if a value is lacking.
     fn scores(&self, requests: &[&Request], ratings: &[Vec<Vec<Criterion>>], readout: Readout) -> Option<Scores> {
-        let value = |criterion: &Criterion| if readout == Readout::Stated { Some(criterion.stated) } else { criterion.expected };
+        let value = |criterion: &Criterion| {
+            if readout == Readout::Stated { Some(criterion.stated) } else { criterion.expected }
+        };
         let mut by_score: IndexMap<&str, Vec<f64>> = IndexMap::new();
         for pass in 0..ratings[0].len() {
             let mut parts = Vec::new();
@@ -95,11 +102,15 @@ fn criterion(request: &Request, filled: &Filled) -> Result<Criterion, Failure> {
     let valid_share = (!filled.distribution.is_empty()).then(|| filled.valid_share());
     if let Some(wanted) = request.choices.first() {
         // As in VQAScore: over the whole vocabulary, and the geometric mean for a choice of several tokens.
-        let expected = filled.distribution.first().map(|outcome| (outcome.log_probability / outcome.tokens as f64).exp());
+        let expected =
+            filled.distribution.first().map(|outcome| (outcome.log_probability / outcome.tokens as f64).exp());
         return Ok(Criterion { stated: f64::from(filled.stated == *wanted), expected, valid_share });
     }
-    let number = |text: &str| text.parse::<f64>().map_err(|_| FailureKind::NotAnswering.because(format!("`{text}` is no number")));
-    let weighted = filled.distribution.iter().map(|outcome| Ok(number(&outcome.value)? * outcome.log_probability.exp()));
+    let number = |text: &str| {
+        text.parse::<f64>().map_err(|_| FailureKind::NotAnswering.because(format!("`{text}` is no number")))
+    };
+    let weighted =
+        filled.distribution.iter().map(|outcome| Ok(number(&outcome.value)? * outcome.log_probability.exp()));
     let total = weighted.sum::<Result<f64, Failure>>()?;
     Ok(Criterion { stated: number(&filled.stated)?, expected: valid_share.map(|share| total / share), valid_share })
 }

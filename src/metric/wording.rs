@@ -47,7 +47,11 @@ pub fn images(request: &Request, item: &Item) -> Result<Vec<Part>> {
             Role::Subjects => item.subjects.clone(),
             Role::Control => item.control.iter().cloned().collect(),
         };
-        ensure!(!files.is_empty(), "for the task {} the metric needs the field `{role}`, which this item lacks", item.task);
+        ensure!(
+            !files.is_empty(),
+            "for the task {} the metric needs the field `{role}`, which this item lacks",
+            item.task
+        );
         Ok(Part::Image(files))
     };
     request.images.iter().map(part).collect()
@@ -65,11 +69,14 @@ pub fn form(rubric: &Rubric, request: &Request, explained: bool) -> Form {
     }
     let [min, max] = request.scale;
     let numbers = |opening| {
-        (0..request.criteria.len()).map(move |index| slot(if index == 0 { opening } else { ", " }, SlotKind::Number { min, max }))
+        (0..request.criteria.len())
+            .map(move |index| slot(if index == 0 { opening } else { ", " }, SlotKind::Number { min, max }))
     };
     const BETWEEN: &str = r#"], "reasoning": ""#;
     let (slots, closing) = match (rubric.reasoning, explained) {
-        (Reasoning::Before, _) => ([reasoning(r#"{"reasoning": ""#)].into_iter().chain(numbers(r#"", "score": ["#)).collect(), "]}"),
+        (Reasoning::Before, _) => {
+            ([reasoning(r#"{"reasoning": ""#)].into_iter().chain(numbers(r#"", "score": ["#)).collect(), "]}")
+        }
         (Reasoning::After, true) => (numbers(r#"{"score": ["#).chain([reasoning(BETWEEN)]).collect(), r#""}"#),
         (Reasoning::After, false) => (numbers(r#"{"score": ["#).collect(), BETWEEN),
     };

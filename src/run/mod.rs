@@ -25,12 +25,17 @@ fn answer_groups(
     groups: Vec<Vec<Query>>,
     mut finish: impl FnMut(usize, Vec<Answer>) -> Result<()> + Send,
 ) -> Result<()> {
-    let places = groups.iter().enumerate().flat_map(|(group, queries)| (0..queries.len()).map(move |place| (group, place)));
+    let places =
+        groups.iter().enumerate().flat_map(|(group, queries)| (0..queries.len()).map(move |place| (group, place)));
     let places: Vec<_> = places.collect();
     let mut answers: Vec<Vec<Option<Answer>>> = groups.iter().map(|queries| vec![None; queries.len()]).collect();
     judge.answer(&groups.concat(), &mut |index, answer| {
         let (group, place) = places[index];
         answers[group][place] = Some(answer);
-        if answers[group].contains(&None) { Ok(()) } else { finish(group, answers[group].drain(..).flatten().collect()) }
+        if answers[group].contains(&None) {
+            Ok(())
+        } else {
+            finish(group, answers[group].drain(..).flatten().collect())
+        }
     })
 }

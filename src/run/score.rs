@@ -20,7 +20,8 @@ fn prepare(settings: &Settings, item: &Item) -> Result<(Vec<Query>, String), Fai
 /// The others keep their scores, and take on any change that the judge does not see, such as a moved file.
 pub fn pending<'a>(run: &mut Run, items: &'a [Item]) -> Result<Vec<&'a Item>> {
     let is_current = |item: &Item| {
-        let scored_as = run.record_of(item).filter(|record| record.error.is_none()).and_then(|record| record.fingerprint.as_ref());
+        let scored_as =
+            run.record_of(item).filter(|record| record.error.is_none()).and_then(|record| record.fingerprint.as_ref());
         scored_as.is_some_and(|scored_as| prepare(&run.settings, item).is_ok_and(|(_, now)| now == *scored_as))
     };
     let (current, mut pending): (Vec<&Item>, Vec<&Item>) = items.par_iter().partition(|item| is_current(item));
@@ -35,7 +36,12 @@ pub fn pending<'a>(run: &mut Run, items: &'a [Item]) -> Result<Vec<&'a Item>> {
 }
 
 /// Judges `items`, and saves each record as soon as it is complete. `on_saved` sees every record.
-pub fn score(run: &mut Run, judge: &mut dyn Judge, items: &[&Item], on_saved: &mut (dyn FnMut(&Record) + Send)) -> Result<()> {
+pub fn score(
+    run: &mut Run,
+    judge: &mut dyn Judge,
+    items: &[&Item],
+    on_saved: &mut (dyn FnMut(&Record) + Send),
+) -> Result<()> {
     let settings = run.settings.clone();
     let mut save = |record: Record| {
         on_saved(&record);

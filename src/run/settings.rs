@@ -49,10 +49,13 @@ fn described(what: &str, stored: Option<&str>, wanted: Option<&str>) -> String {
 }
 
 fn compare(place: &str, stored: &Value, wanted: &Value, found: &mut Vec<String>) {
-    let mut inside = |key: &dyn std::fmt::Display, stored, wanted| compare(format!("{place} {key}").trim(), stored, wanted, found);
+    let mut inside =
+        |key: &dyn std::fmt::Display, stored, wanted| compare(format!("{place} {key}").trim(), stored, wanted, found);
     match (stored, wanted) {
         _ if stored == wanted => {}
-        (Value::Object(fields), Value::Object(_)) => fields.iter().for_each(|(key, value)| inside(key, value, &wanted[key])),
+        (Value::Object(fields), Value::Object(_)) => {
+            fields.iter().for_each(|(key, value)| inside(key, value, &wanted[key]))
+        }
         (Value::Array(stored), Value::Array(wanted)) if stored.len() == wanted.len() => {
             stored.iter().zip(wanted).zip(1..).for_each(|((stored, wanted), number)| inside(&number, stored, wanted));
         }

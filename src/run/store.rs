@@ -44,7 +44,11 @@ impl Run {
         // A run without a record has nothing to mix up, as after a start with the wrong judge.
         if fs_err::metadata(folder.join(SCORES_FILE)).is_ok_and(|file| file.len() > 0) {
             let differences = read_settings(folder)?.differences(&settings).join("; ");
-            ensure!(differences.is_empty(), "{} was made with other settings: {differences}. Choose another --out", folder.display());
+            ensure!(
+                differences.is_empty(),
+                "{} was made with other settings: {differences}. Choose another --out",
+                folder.display()
+            );
         } else if folder.join(SETTINGS_FILE).exists() {
             read_settings(folder)?;
         }
@@ -81,7 +85,10 @@ impl Run {
                 (Err(_), false) => log.set_len(whole_bytes)?,
                 (Err(_), true) if line.trim_ascii().is_empty() => {}
                 (Err(error), true) => {
-                    bail!("{}, line {number} is damaged ({error}); remove the line to have its item judged again", path.display())
+                    bail!(
+                        "{}, line {number} is damaged ({error}); remove the line to have its item judged again",
+                        path.display()
+                    )
                 }
             }
             whole_bytes += line.len() as u64;
@@ -143,7 +150,11 @@ fn read_settings(folder: &Path) -> Result<Settings> {
     let path = folder.join(SETTINGS_FILE);
     ensure!(path.exists(), "{} is not a run: it has no {SETTINGS_FILE}", folder.display());
     let Versioned::<serde_json::Value> { format, content } = imjudge_models::read_json(&path)?;
-    ensure!(format <= FORMAT, "{} has format {format}, from a newer imjudge; this one reads up to {FORMAT}", path.display());
+    ensure!(
+        format <= FORMAT,
+        "{} has format {format}, from a newer imjudge; this one reads up to {FORMAT}",
+        path.display()
+    );
     serde_json::from_value(content).with_context(|| format!("cannot understand {}", path.display()))
 }
 

@@ -29,7 +29,8 @@ pub fn summarize(run: &str, records: &[&Record], ranked_by: &str) -> Vec<Row> {
         let scores: IndexSet<&String> = all().flat_map(|record| record.scores.keys()).collect();
         // A generator without any score is out of the comparison, and takes no id from the others.
         let compared = generators.values().filter(|own| own.iter().any(|record| record.error.is_none())).flatten();
-        let failed: HashSet<&str> = compared.filter(|record| record.error.is_some()).map(|record| &*record.item.id).collect();
+        let failed: HashSet<&str> =
+            compared.filter(|record| record.error.is_some()).map(|record| &*record.item.id).collect();
         let is_uneven = all().any(|record| record.error.is_none() && failed.contains(&*record.item.id));
 
         let rows_of = |(generator, own): (&&str, &Vec<&Record>)| {
@@ -38,15 +39,20 @@ pub fn summarize(run: &str, records: &[&Record], ranked_by: &str) -> Vec<Row> {
                 let [low, high] = interval.map_or([None; 2], |ends| ends.map(Some));
                 Row { run, task, generator, score, statistic, value, low, high, n }
             };
-            let mut rows: Vec<Row> = scores.iter().map(|score| row(score, MEAN, mean(own.iter().copied(), score))).collect();
+            let mut rows: Vec<Row> =
+                scores.iter().map(|score| row(score, MEAN, mean(own.iter().copied(), score))).collect();
             let shared = own.iter().copied().filter(|record| !failed.contains(&*record.item.id));
-            rows.extend(scores.iter().filter(|_| is_uneven).map(|score| row(score, SHARED_MEAN, mean(shared.clone(), score))));
+            rows.extend(
+                scores.iter().filter(|_| is_uneven).map(|score| row(score, SHARED_MEAN, mean(shared.clone(), score))),
+            );
             let unscored = own.iter().filter(|record| record.error.is_some()).count();
             rows.push(row(ALL, UNSCORED, Estimate { value: Some(unscored as f64), interval: None, n: own.len() }));
             rows
         };
         let mut by_generator: Vec<Vec<Row>> = generators.iter().map(rows_of).collect();
-        let standing = |rows: &[Row]| rows.iter().rfind(|row| row.score == ranked_by).and_then(|row| row.value).unwrap_or(f64::MIN);
+        let standing = |rows: &[Row]| {
+            rows.iter().rfind(|row| row.score == ranked_by).and_then(|row| row.value).unwrap_or(f64::MIN)
+        };
         by_generator.sort_by(|first, second| standing(second).total_cmp(&standing(first)));
         rows.extend(by_generator.concat());
     }

@@ -16,7 +16,8 @@ use super::heads::{HeadReader, MAX_HEAD_SIZE};
 use super::math::exp2;
 use super::simd::{MAX_LANES, MAX_VECTORS, Simd};
 use super::tile::{Block, Float, Product, Sums, TILE_ROWS};
-use crate::{Cache, Heads, Plan, Qkv, Run};
+use crate::plan::consecutive;
+use crate::{Attention, Cache, Heads, Plan, Qkv, Run};
 
 /// Keys per block. Blocks count from the start of the sequence, however it was cut into runs.
 const KEY_BLOCK: usize = 16 * TILE_ROWS;
@@ -31,15 +32,17 @@ pub struct Pool<S, F> {
     format: PhantomData<F>,
 }
 
-pub fn attend_within<S: Simd, F: Float>(simd: S, qkv: &Qkv, segments: &[usize]) -> Result<Tensor> {
-    let rows = qkv.checked_segments(segments)?;
-    let mut start = 0;
-    let runs = segments.iter().map(|length| {
-        start += length;
-        Run { rows: start - length..start, context: ((start - length) as u32..start as u32).collect() }
-    });
-    let plan = Plan::new((0..rows as u32).collect(), runs.collect())?;
-    Pool::<S, F>::new(simd, qkv.heads, rows).store_and_attend(qkv, &plan, false)
+/// A tower's attention, through a pool that lasts for one call.
+pub struct Segmented<S, F>(pub S, pub PhantomData<F>);
+
+impl<S: Simd, F: Float> Attention for Segmented<S, F> {
+    fn attend(&self, qkv: &Qkv, segments: &[usize]) -> Result<Tensor> {
+        let rows = qkv.checked_segments(segments)?;
+        let runs =
+            consecutive(segments).map(|rows| Run { context: (rows.start as u32..rows.end as u32).collect(), rows });
+        let plan = Plan::new((0..rows as u32).collect(), runs.collect())?;
+        Pool::<S, F>::new(self.0, qkv.heads, rows).store_and_attend(qkv, &plan, false)
+    }
 }
 
 impl<S: Simd, F: Float> Cache for Pool<S, F> {
@@ -107,7 +110,8 @@ impl<S: Simd, F: Float> Pool<S, F> {
                     let mut scratch = [0.0; MAX_HEAD_SIZE];
                     for head in 0..self.heads.key_value {
                         // SAFETY: a plan's slots are distinct, and were checked against the pool's size.
-                        let entry = unsafe { std::slice::from_raw_parts_mut(pool.at(self.entry(head, slot)), 2 * words) };
+                        let entry =
+                            unsafe { std::slice::from_raw_parts_mut(pool.at(self.entry(head, slot)), 2 * words) };
                         let (key, value) = entry.split_at_mut(words);
                         F::encode(reader.key(row, head, &mut scratch), key);
                         F::encode(reader.value(row, head), value);
@@ -130,7 +134,8 @@ impl<S: Simd, F: Float> Pool<S, F> {
                 values.extend_from_slice(value);
                 continue;
             }
-            let (next_key, next_value) = together.get(1).map_or((&[][..], &[0.0; MAX_HEAD_SIZE][..]), |&slot| entry(slot));
+            let (next_key, next_value) =
+                together.get(1).map_or((&[][..], &[0.0; MAX_HEAD_SIZE][..]), |&slot| entry(slot));
             keys.extend_from_slice(next_key);
             let halves = |words| bytemuck::cast_slice::<f32, u16>(words).iter().map(|&half| u32::from(half));
             let mut paired = [0.0; MAX_HEAD_SIZE];

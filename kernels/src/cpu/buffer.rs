@@ -1,5 +1,6 @@
 //! Memory that the kernels read and write.
 
+use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
 use std::ops::{Deref, DerefMut};
 
 use anyhow::{Result, bail};
@@ -84,6 +85,13 @@ impl Disjoint {
     pub fn at(self, offset: usize) -> *mut f32 {
         self.0.wrapping_add(offset)
     }
+}
+
+/// Asks for a line in the second-level cache. Any address will do.
+#[inline(always)]
+pub fn prefetch(address: *const f32) {
+    // SAFETY: every x86-64 processor has the instruction, and it never faults.
+    unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
 }
 
 /// Makes a tensor without clearing its memory first.

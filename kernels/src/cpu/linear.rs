@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use candle_core::Tensor;
 use rayon::prelude::*;
 
-use super::buffer::{Disjoint, Floats, Words, filled_tensor};
+use super::buffer::{Disjoint, Floats, Words, filled_tensor, prefetch};
 use super::math::{RowNorm, activate};
 use super::pack::{CHUNK, Columns, Format, Panels, chunks};
 use super::quantize::{self, ROTATION};
@@ -93,15 +93,20 @@ impl<S: Simd> PackedLinear<S> {
                 s.run(
                     #[inline(always)]
                     || {
-                        match &self.norm {
-                            Some(norm) => norm.apply(values, scratch),
-                            None => scratch[..self.inputs].copy_from_slice(values),
-                        }
-                        scratch[self.inputs..].fill(0.0);
+                        let ready = match &self.norm {
+                            None if self.inputs.is_multiple_of(ROTATION) => values,
+                            None => {
+                                scratch[..self.inputs].copy_from_slice(values);
+                                &scratch[..]
+                            }
+                            Some(norm) => {
+                                norm.apply(values, scratch);
+                                &scratch[..]
+                            }
+                        };
                         for (index, chunk) in chunks(self.inputs).enumerate() {
-                            let to = packed.at((index * rows + row) * stride);
                             // SAFETY: the place belongs to this row and chunk alone.
-                            unsafe { self.pack_chunk(&mut scratch[chunk], to) };
+                            unsafe { self.pack_chunk(&ready[chunk], packed.at((index * rows + row) * stride)) };
                         }
                     },
                 )
@@ -115,20 +120,46 @@ impl<S: Simd> PackedLinear<S> {
     /// # Safety
     /// `to` must be valid for writing one stride of words.
     #[inline(always)]
-    unsafe fn pack_chunk(&self, values: &mut [f32], to: *mut f32) {
-        let mut words = [0.0; CHUNK];
-        match self.input {
-            Input::F32 => F32::encode(values, &mut words[..values.len()]),
-            Input::Bf16 => Bf16::encode(values, &mut words[..values.len() / 2]),
-            Input::Int8 => {
-                let bytes = bytemuck::cast_slice_mut(&mut words[..CHUNK / 4]);
-                let step = quantize::to_bytes(self.simd, values, 0, bytes);
-                let total: i32 = bytes.iter().map(|&byte| i32::from(byte as i8)).sum();
-                words[CHUNK / 4] = step;
-                words[CHUNK / 4 + 1] = f32::from_bits((-total * S::WEIGHT_OFFSET) as u32);
+    unsafe fn pack_chunk(&self, values: &[f32], to: *mut f32) {
+        #[inline(always)]
+        unsafe fn write<const STRIDE: usize>(to: *mut f32, fill: impl FnOnce(&mut [f32; STRIDE])) {
+            let mut words = [0.0; STRIDE];
+            fill(&mut words);
+            unsafe { to.cast::<[f32; STRIDE]>().write(words) };
+        }
+        // Whole chunks have a length that the compiler knows, and so need no call to copy them.
+        let whole = <&[f32; CHUNK]>::try_from(values);
+        unsafe {
+            match (self.input, whole) {
+                (Input::F32, Ok(whole)) => to.cast::<[f32; CHUNK]>().write(*whole),
+                (Input::F32, _) => write::<CHUNK>(
+                    to,
+                    #[inline(always)]
+                    |words| F32::encode(values, &mut words[..values.len()]),
+                ),
+                (Input::Bf16, Ok(whole)) => write::<{ CHUNK / 2 }>(
+                    to,
+                    #[inline(always)]
+                    |words| Bf16::encode(whole, words),
+                ),
+                (Input::Bf16, _) => write::<{ CHUNK / 2 }>(
+                    to,
+                    #[inline(always)]
+                    |words| Bf16::encode(values, words),
+                ),
+                (Input::Int8, _) => write::<{ Input::Int8.stride() }>(
+                    to,
+                    #[inline(always)]
+                    |words| {
+                        let bytes = bytemuck::cast_slice_mut(&mut words[..CHUNK / 4]);
+                        let step = quantize::to_bytes(self.simd, values, 0, bytes);
+                        let total: i32 = bytes.iter().map(|&byte| i32::from(byte as i8)).sum();
+                        words[CHUNK / 4] = step;
+                        words[CHUNK / 4 + 1] = f32::from_bits((-total * S::WEIGHT_OFFSET) as u32);
+                    },
+                ),
             }
         }
-        unsafe { to.copy_from_nonoverlapping(words.as_ptr(), self.input.stride()) };
     }
 
     /// Leaves the product of some rows with one panel in `scratch.sums`.
@@ -202,6 +233,11 @@ impl<S: Simd> PackedLinear<S> {
                     value = s.mul(value, s.add(s.load(&sums[width + column..]), s.load(&bias[width + column..])));
                 }
                 let at = row * outputs + panel * width + column;
+                // Rows lie too far apart for the processor to foresee. The next panel needs these lines.
+                prefetch(output.at(at + width));
+                if let Some(residual) = residual {
+                    prefetch(residual.as_ptr().wrapping_add(at + width));
+                }
                 if column + S::LANES <= present {
                     if let Some(residual) = residual {
                         value = s.add(value, s.load(&residual[at..]));

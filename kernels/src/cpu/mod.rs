@@ -13,14 +13,15 @@ mod quantize;
 mod simd;
 mod tile;
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use anyhow::Result;
 use candle_core::{DType, Device, Tensor};
 use rayon::prelude::*;
 
-use crate::{Cache, Heads, Kernels, Linear, LinearWeights, NumberType, Qkv, Quantization};
-use attention::Pool;
+use crate::{Attention, Cache, Heads, Kernels, Linear, LinearWeights, NumberType, Purpose, Quantization};
+use attention::{Pool, Segmented};
 use buffer::Floats;
 use pack::Format;
 use simd::{Avx2, Avx512, Simd};
@@ -57,8 +58,8 @@ impl<S: Simd> Cpu<S> {
         S::HAS_BF16 && self.number_type == NumberType::Bf16
     }
 
-    fn format(&self, stored: DType, precise: bool) -> Format {
-        match self.quantization.filter(|_| !precise) {
+    fn format(&self, stored: DType, purpose: Purpose) -> Format {
+        match purpose.allows(self.quantization) {
             Some(Quantization::Q8) => Format::Int8,
             Some(Quantization::Q4) => Format::Int4,
             // Widening bf16 is exact, so such weights stay narrow even when the arithmetic is f32.
@@ -86,7 +87,7 @@ impl<S: Simd> Kernels for Cpu<S> {
     }
 
     fn bytes_per_weight(&self, stored: DType) -> f64 {
-        self.format(stored, false).bytes_per_weight()
+        self.format(stored, Purpose::Hidden).bytes_per_weight()
     }
 
     fn cache_element_bytes(&self) -> usize {
@@ -94,16 +95,16 @@ impl<S: Simd> Kernels for Cpu<S> {
     }
 
     fn linear(&self, weights: LinearWeights) -> Result<Box<dyn Linear>> {
-        let format = self.format(weights.weight.dtype(), weights.precise);
+        let format = self.format(weights.weight.dtype(), weights.purpose);
         Ok(Box::new(linear::PackedLinear::new(self.simd, weights, format, self.multiplies_in_bf16())?))
     }
 
-    fn attend_within(&self, qkv: &Qkv, segments: &[usize]) -> Result<Tensor> {
-        if self.multiplies_in_bf16() {
-            attention::attend_within::<S, Bf16>(self.simd, qkv, segments)
+    fn attention(&self, _heads: Heads) -> Result<Box<dyn Attention>> {
+        Ok(if self.multiplies_in_bf16() {
+            Box::new(Segmented::<S, Bf16>(self.simd, PhantomData))
         } else {
-            attention::attend_within::<S, F32>(self.simd, qkv, segments)
-        }
+            Box::new(Segmented::<S, F32>(self.simd, PhantomData))
+        })
     }
 
     fn cache(&self, heads: Heads, slots: usize) -> Result<Box<dyn Cache>> {

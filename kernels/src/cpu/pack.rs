@@ -42,9 +42,9 @@ impl Format {
         (4 * self.lines(CHUNK)) as f64 / CHUNK as f64
     }
 
-    /// One column's words for one chunk. May overwrite `weights`.
+    /// One column's words for one chunk.
     #[inline(always)]
-    fn encode<S: Simd>(self, s: S, weights: &mut [f32], words: &mut [f32]) {
+    fn encode<S: Simd>(self, s: S, weights: &[f32], words: &mut [f32]) {
         match self {
             Self::F32 => words.copy_from_slice(weights),
             Self::Bf16 => Bf16::encode(weights, words),
@@ -143,7 +143,7 @@ impl Panels {
                             let (mut weights, mut encoded) = ([0.0; CHUNK], [0.0; CHUNK]);
                             let elements = row * inputs + present.start..row * inputs + present.end;
                             source.read(elements, &mut weights[..present.len()]);
-                            format.encode(s, &mut weights[..chunk.len()], &mut encoded[..count]);
+                            format.encode(s, &weights[..chunk.len()], &mut encoded[..count]);
                             for (line, &word) in lines.chunks_exact_mut(S::PANEL).zip(&encoded[..count]) {
                                 line[column] = word;
                             }

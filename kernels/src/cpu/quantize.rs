@@ -1,6 +1,7 @@
 //! Turning floats into 8-bit and 4-bit integers.
 
 use super::math::round_to_bf16;
+use super::pack::CHUNK;
 use super::simd::{MAX_LANES, Simd};
 use super::tile::Float;
 
@@ -11,18 +12,19 @@ pub const NIBBLE_GROUP: usize = 32;
 /// Words of such a group: its scale and offset as a bf16 pair, then eight weights a word.
 pub const NIBBLE_GROUP_WORDS: usize = 1 + NIBBLE_GROUP / 8;
 
-/// Rotates `values` in place and rounds them to bytes, adding `offset` to each. Returns what one step is worth.
+/// Rotates at most a chunk of `values` and rounds them to bytes, adding `offset` to each. Returns what one step is worth.
 ///
 /// Transformers have a few activations far larger than the rest, which would leave the rest no precision. A Hadamard
 /// rotation spreads each over its block. It is orthogonal, so applying it to the weights too keeps every product.
 #[inline(always)]
-pub fn to_bytes<S: Simd>(s: S, values: &mut [f32], offset: i32, bytes: &mut [u8]) -> f32 {
+pub fn to_bytes<S: Simd>(s: S, values: &[f32], offset: i32, bytes: &mut [u8]) -> f32 {
     let mut largest = s.splat(0.0);
     // `max` can drop a NaN, so it is carried apart, into the step.
     let mut invalid = s.splat(0.0);
-    for block in values.as_chunks_mut::<ROTATION>().0 {
+    let mut all_rotated = [0.0; CHUNK];
+    for (block, to) in values.as_chunks().0.iter().zip(all_rotated.as_chunks_mut::<ROTATION>().0) {
         let rotated = hadamard(s, block);
-        for (vector, to) in rotated.into_iter().zip(block.chunks_exact_mut(S::LANES)) {
+        for (vector, to) in rotated.into_iter().zip(to.chunks_exact_mut(S::LANES)) {
             largest = s.max(largest, s.abs(vector));
             s.store(to, vector);
         }
@@ -32,7 +34,7 @@ pub fn to_bytes<S: Simd>(s: S, values: &mut [f32], offset: i32, bytes: &mut [u8]
     let per_unit = 127.0 / largest;
     // Adding 1.5 · 2²³ rounds to an integer and leaves it in the low bits.
     let rounder = 12_582_912.0 + offset as f32;
-    for (byte, value) in bytes.iter_mut().zip(values) {
+    for (byte, value) in bytes.iter_mut().zip(&all_rotated[..values.len()]) {
         *byte = value.mul_add(per_unit, rounder).to_bits() as u8;
     }
     largest / 127.0 / (ROTATION as f32).sqrt()
@@ -57,7 +59,8 @@ fn hadamard<S: Simd>(s: S, block: &[f32; ROTATION]) -> [S::V; 8] {
         for low in 0..count {
             let high = low | 1 << level;
             if high != low {
-                (vectors[low], vectors[high]) = (s.add(vectors[low], vectors[high]), s.sub(vectors[low], vectors[high]));
+                (vectors[low], vectors[high]) =
+                    (s.add(vectors[low], vectors[high]), s.sub(vectors[low], vectors[high]));
             }
         }
     }

@@ -1,7 +1,6 @@
 //! The matrix-product loop under both linear layers and attention.
 
-use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-
+use super::buffer::prefetch;
 use super::math::{FULL_DEGREE, round_to_bf16};
 use super::simd::{MAX_VECTORS, Simd};
 
@@ -180,7 +179,7 @@ impl Product {
             let mut left = self.left.add(first * self.row_stride);
             for step in 0..self.depth {
                 if self.upcoming.1 > 0 {
-                    _mm_prefetch::<_MM_HINT_T1>(fetch.0.wrapping_add(step * fetch.1 / 256).cast());
+                    prefetch(fetch.0.wrapping_add(step * fetch.1 / 256));
                 }
                 let line = self.panel.add(step * S::PANEL);
                 for part in 0..D::ROW_WORDS {

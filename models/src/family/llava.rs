@@ -95,7 +95,10 @@ impl Llava {
         Ok(Self {
             version,
             canvases: config.image_grid_pinpoints,
-            most_tiles: (version == Version::OneVision).then_some(most_tiles).transpose().context("`vision_aspect_ratio`")?,
+            most_tiles: (version == Version::OneVision)
+                .then_some(most_tiles)
+                .transpose()
+                .context("`vision_aspect_ratio`")?,
             projector: [
                 loader.linear(Layer { activation: Some(config.projector_hidden_act), ..first })?,
                 loader.linear(Layer::new("multi_modal_projector.linear_2", width, width, bias))?,
@@ -113,13 +116,18 @@ impl Llava {
     fn padded_square(&self, image: &RgbImage) -> Result<RgbImage> {
         let (side, tile) = (image.width().max(image.height()), self.tower.config.image_size);
         ensure!(side <= MAX_SIDE, "a side of {side} pixels is too long to pad to a square; the limit is {MAX_SIDE}");
-        self.resize(&pad(image, side, side, self.settings.scale.image_mean.map(|mean| (mean * 255.0) as u8)), tile, tile)
+        self.resize(
+            &pad(image, side, side, self.settings.scale.image_mean.map(|mean| (mean * 255.0) as u8)),
+            tile,
+            tile,
+        )
     }
 
     fn centre_crop(&self, image: &RgbImage) -> Result<RgbImage> {
         let (tile, (width, height)) = (self.tower.config.image_size, image.dimensions());
         let short = self.settings.size.and_then(|size| size.shortest_edge).unwrap_or(tile).max(tile);
-        let [wide, high] = [width, height].map(|side| u64::from(short) * u64::from(side) / u64::from(width.min(height)));
+        let [wide, high] =
+            [width, height].map(|side| u64::from(short) * u64::from(side) / u64::from(width.min(height)));
         ensure!(wide.max(high) <= u64::from(16 * MAX_SIDE), "it is {width}×{height}, too thin to crop a square from");
         let (wide, high) = (wide as u32, high as u32);
         Ok(self.resize(image, wide, high)?.view((wide - tile) / 2, (high - tile) / 2, tile, tile).to_image())
@@ -161,20 +169,27 @@ impl Llava {
     fn feature_sizes(&self, tiles: [usize; 2], margin: [usize; 2]) -> [[usize; 2]; 2] {
         let grid = self.tower.config.grid();
         let shown = [0, 1].map(|axis| tiles[axis] * grid - 2 * margin[axis]);
-        let excess = self.most_tiles.map_or(1.0, |most| ((shown[0] * shown[1]) as f64 / (most * grid * grid) as f64).sqrt());
+        let excess =
+            self.most_tiles.map_or(1.0, |most| ((shown[0] * shown[1]) as f64 / (most * grid * grid) as f64).sqrt());
         [shown, if excess > 1.1 { shown.map(|count| floor_divide(count as f64, excess)) } else { shown }]
     }
 
     fn arrange(&self, rows: Tensor, layout: Layout) -> Result<Tensor> {
         let Some(newline) = &self.newline else { return Ok(rows) };
-        let Layout::Padded { tiles, margin } = layout else { return Ok(Tensor::cat(&[rows, newline.unsqueeze(0)?], 0)?) };
+        let Layout::Padded { tiles, margin } = layout else {
+            return Ok(Tensor::cat(&[rows, newline.unsqueeze(0)?], 0)?);
+        };
         let (grid, width) = (self.tower.config.grid(), rows.dim(1)?);
         let (thumbnail, [shown, [down, across]]) = (rows.narrow(0, 0, grid * grid)?, self.feature_sizes(tiles, margin));
         if down * across == 0 {
-            return Ok(Tensor::cat(&[thumbnail].into_iter().chain(vec![newline.unsqueeze(0)?; down]).collect::<Vec<_>>(), 0)?);
+            return Ok(Tensor::cat(
+                &[thumbnail].into_iter().chain(vec![newline.unsqueeze(0)?; down]).collect::<Vec<_>>(),
+                0,
+            )?);
         }
         let by_tile = rows.narrow(0, grid * grid, rows.dim(0)? - grid * grid)?;
-        let map = by_tile.reshape((tiles[0], tiles[1], grid, ()))?.transpose(1, 2)?.reshape((tiles[0] * grid, (), width))?;
+        let map =
+            by_tile.reshape((tiles[0], tiles[1], grid, ()))?.transpose(1, 2)?.reshape((tiles[0] * grid, (), width))?;
         let mut map = map.narrow(0, margin[0], shown[0])?.narrow(1, margin[1], shown[1])?;
         if shown != [down, across] {
             let planes = map.permute((2, 0, 1))?.unsqueeze(0)?.contiguous()?;

@@ -45,7 +45,8 @@ struct TowerConfig {
 
 impl TowerConfig {
     fn parse(version: Version, vision: &Value) -> Result<Self> {
-        let common = json!({"depth": 32, "num_heads": 16, "patch_size": 14, "spatial_merge_size": 2, "temporal_patch_size": 2});
+        let common =
+            json!({"depth": 32, "num_heads": 16, "patch_size": 14, "spatial_merge_size": 2, "temporal_patch_size": 2});
         let config: Self = match version {
             Version::Two => {
                 // Here `hidden_size` is the width of the output.
@@ -67,7 +68,10 @@ impl TowerConfig {
             }
         };
         let cell = config.patch_size * config.spatial_merge_size;
-        ensure!(cell > 0 && config.window_size.is_none_or(|side| side >= cell), "the tower's patches or windows are empty");
+        ensure!(
+            cell > 0 && config.window_size.is_none_or(|side| side >= cell),
+            "the tower's patches or windows are empty"
+        );
         Ok(config)
     }
 }
@@ -124,9 +128,12 @@ impl Qwen {
             Version::TwoAndAHalf => {
                 (&["mlp.gate_proj", "mlp.up_proj"], "mlp.down_proj", NormKind::Rms, ["ln_q", "mlp.0", "mlp.2"])
             }
-            Version::Three => (&["mlp.linear_fc1"], "mlp.linear_fc2", NormKind::Layer, ["norm", "linear_fc1", "linear_fc2"]),
+            Version::Three => {
+                (&["mlp.linear_fc1"], "mlp.linear_fc2", NormKind::Layer, ["norm", "linear_fc1", "linear_fc2"])
+            }
         };
-        let names = BlockNames { attention_norm: "norm1", qkv: &["attn.qkv"], out: "attn.proj", mlp_norm: "norm2", up, down };
+        let names =
+            BlockNames { attention_norm: "norm1", qkv: &["attn.qkv"], out: "attn.proj", mlp_norm: "norm2", up, down };
         let width = config.hidden_size;
         let sizes = [width, config.intermediate_size, config.num_heads];
         let block = tower_block(names, sizes, (norm, EPSILON), config.hidden_act)?;
@@ -143,9 +150,18 @@ impl Qwen {
             let [norm_name, first, second] = merger_names.map(|module| format!("{prefix}.{module}"));
             let norm = Some(loader.norm(&norm_name, norm, if joins_first { joined_width } else { width }, EPSILON)?);
             let (patch_norm, norm) = if joins_first { (None, norm) } else { (norm, None) };
-            let first = Layer { norm, activation: Some(Activation::Gelu), ..Layer::new(first, joined_width, joined_width, true) };
+            let first = Layer {
+                norm,
+                activation: Some(Activation::Gelu),
+                ..Layer::new(first, joined_width, joined_width, true)
+            };
             let second = Layer::new(second, joined_width, checkpoint.decoder.width, true);
-            anyhow::Ok(Merger { patch_norm, joined_width, first: loader.linear(first)?, second: loader.linear(second)? })
+            anyhow::Ok(Merger {
+                patch_norm,
+                joined_width,
+                first: loader.linear(first)?,
+                second: loader.linear(second)?,
+            })
         };
         let position_table = |count: usize| {
             let table = loader.tensor("tower.pos_embed.weight", &[count, width], DType::F32)?;
@@ -156,7 +172,9 @@ impl Qwen {
             tower: Tower::load(loader, &patches, "tower.blocks", config.depth, &block)?,
             position_table: config.num_position_embeddings.map(position_table).transpose()?,
             merger: merger("tower.merger", false)?,
-            deepstack: deepstack.map(|index| merger(&format!("tower.deepstack_merger_list.{index}"), true)).collect::<Result<_>>()?,
+            deepstack: deepstack
+                .map(|index| merger(&format!("tower.deepstack_merger_list.{index}"), true))
+                .collect::<Result<_>>()?,
             config,
             settings,
         })
@@ -188,7 +206,10 @@ impl Qwen {
 fn fit_grid(height: u32, width: u32, cell: usize, [least, most]: [u64; 2]) -> Result<[usize; 2]> {
     let (sides, cell) = ([f64::from(height), f64::from(width)], cell as f64);
     let aspect = sides[0].max(sides[1]) / sides[0].min(sides[1]);
-    ensure!(aspect <= MAX_ASPECT, "it is {width}×{height}, and Qwen-VL takes no side over {MAX_ASPECT} times the other");
+    ensure!(
+        aspect <= MAX_ASPECT,
+        "it is {width}×{height}, and Qwen-VL takes no side over {MAX_ASPECT} times the other"
+    );
     let area = sides[0] * sides[1];
     let nearest = sides.map(|side| (side / cell).round_ties_even());
     let grid = match nearest[0] * nearest[1] * cell * cell {
@@ -207,7 +228,8 @@ impl Vision for Qwen {
         let least = own_least.or(size.shortest_edge).unwrap_or(56 * 56).min(most);
         let cell = self.config.patch_size * self.config.spatial_merge_size;
         let [rows, columns] = fit_grid(image.height(), image.width(), cell, [least, most])?;
-        let resized = resize(image, (columns * cell) as u32, (rows * cell) as u32, resample.unwrap_or(Filter::Bicubic))?;
+        let resized =
+            resize(image, (columns * cell) as u32, (rows * cell) as u32, resample.unwrap_or(Filter::Bicubic))?;
         let mut pixels = Vec::with_capacity(resized.len());
         cut_patches(&resized, self.config.patch_size, self.patch_order(rows, columns), &mut pixels);
         let markup = vec![Markup::Features(rows * columns)];
@@ -221,7 +243,9 @@ impl Vision for Qwen {
         for picture in pictures {
             let Layout::Grid { rows, columns } = picture.layout else { bail!("a picture of another family") };
             places.extend(self.patch_order(rows, columns));
-            learned.extend(self.position_table.as_ref().map(|table| self.learned_positions(table, rows, columns)).transpose()?);
+            learned.extend(
+                self.position_table.as_ref().map(|table| self.learned_positions(table, rows, columns)).transpose()?,
+            );
             let order: Vec<_> = cells(rows, columns, window as usize).collect();
             let by_window = order.chunk_by(|cell, next| cell.map(|at| at / window) == next.map(|at| at / window));
             windows.extend(by_window.map(|cells| cells.len() * self.config.spatial_merge_size.pow(2)));
@@ -231,13 +255,15 @@ impl Vision for Qwen {
             row_orders.push(Tensor::new(row_order, device)?);
         }
         let rates = rotary_rates(1e4, self.config.hidden_size / self.config.num_heads / 4);
-        let frequencies: Vec<_> = [0, 1].into_iter().flat_map(|axis| rates.clone().map(move |rate| (axis, rate))).collect();
+        let frequencies: Vec<_> =
+            [0, 1].into_iter().flat_map(|axis| rates.clone().map(move |rate| (axis, rate))).collect();
         let rotary = Rotary::new(&places, &frequencies, device)?;
         let learned = (!learned.is_empty()).then(|| Tensor::cat(&learned, 0)).transpose()?;
         let pixels: Vec<&[u8]> = pictures.iter().map(|picture| &picture.pixels[..]).collect();
         let whole: Vec<usize> = pictures.iter().map(|picture| picture.patches).collect();
 
-        let is_windowed = |block| self.config.window_size.is_some() && !self.config.fullatt_block_indexes.contains(&block);
+        let is_windowed =
+            |block| self.config.window_size.is_some() && !self.config.fullatt_block_indexes.contains(&block);
         let mut levels = Vec::new();
         let hidden = self.tower.forward(
             self.tower.embed(&pixels, learned.as_ref())?,
@@ -250,7 +276,8 @@ impl Vision for Qwen {
             },
         )?;
         levels.insert(0, self.merger.forward(&hidden)?);
-        let own_rows = |order| levels.iter().map(|level| level.index_select(order, 0)).collect::<Result<_, _>>().map(Features);
+        let own_rows =
+            |order| levels.iter().map(|level| level.index_select(order, 0)).collect::<Result<_, _>>().map(Features);
         Ok(row_orders.iter().map(own_rows).collect::<Result<_, _>>()?)
     }
 }

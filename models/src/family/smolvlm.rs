@@ -100,7 +100,8 @@ impl Vision for SmolVlm {
             views.extend(tiles(&whole, side));
             for row in 1..=down {
                 for column in 1..=across {
-                    markup.extend([Markup::Text(format!("{text}{BOUNDARY}<row_{row}_col_{column}>")), features.clone()]);
+                    markup
+                        .extend([Markup::Text(format!("{text}{BOUNDARY}<row_{row}_col_{column}>")), features.clone()]);
                     text.clear();
                 }
                 text.push('\n');
@@ -114,7 +115,8 @@ impl Vision for SmolVlm {
 
     fn encode(&self, pictures: &[&Picture]) -> Result<Vec<Features>> {
         let merged_width = self.tower.config.hidden_size * self.merge * self.merge;
-        let project = |rows: &Tensor| self.projector.forward(&self.norm.forward(rows)?.reshape(((), merged_width))?, None);
+        let project =
+            |rows: &Tensor| self.projector.forward(&self.norm.forward(rows)?.reshape(((), merged_width))?, None);
         Ok(self.tower.encode(pictures, project)?.into_iter().map(|rows| Features(vec![rows])).collect())
     }
 }

@@ -1,0 +1,112 @@
+//! Manifests and folders.
+
+use std::fs;
+
+use imjudge::input::{self, Input};
+use imjudge::item::Task;
+use serde_json::json;
+
+fn read(bytes: impl AsRef<[u8]>) -> anyhow::Result<Input> {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("items.jsonl"), bytes).unwrap();
+    let mut input = input::read(&folder.path().join("items.jsonl"), None)?;
+    input.items.iter_mut().for_each(|item| item.image = item.image.strip_prefix(folder.path()).unwrap().to_owned());
+    Ok(input)
+}
+
+#[test]
+fn a_manifest_reads_the_same_however_it_was_saved() {
+    let clean = r#"{"id":"7","generator":"g","image":"a/b.png","prompt":"把“你好”改成“再见”","seed":3}"#;
+    let expected = read(clean).unwrap().items;
+    assert_eq!((expected[0].prompt.as_deref(), &expected[0].extra["seed"]), (Some("把“你好”改成“再见”"), &json!(3)));
+    let variants = [
+        format!("\u{feff}\r\n  \r\n{clean}\r\n\r\n").into_bytes(),
+        format!("\u{feff}{clean}\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        r#"{"ID":7,"Model":"g ","Image Path":"a\\b.png","caption":"把“你好”改成“再见”","seed":3}"#.into(),
+    ];
+    for variant in variants {
+        assert_eq!(read(variant).unwrap().items, expected);
+    }
+}
+
+#[test]
+fn a_bad_line_is_named_and_the_others_are_kept() {
+    let lines: [&[u8]; 8] = [
+        br#"{"id":"a","image":"a.png"}"#,
+        br#"{"id":"b","image":"#,
+        br#"{"id":"c"}"#,
+        br#"{"id":"a","image":"other.png"}"#,
+        br#"{"image":"d.png","text":"x","caption":"y"}"#,
+        br#"{"image":"e.png","task":"video"}"#,
+        b"{\"image\":\"caf\xe9.png\"}",
+        &[b' '; 5 << 20],
+    ];
+    let input = read([&lines[..], &[br#"{"image":"last.png"}"#]].concat().join(&b'\n')).unwrap();
+    assert_eq!(input.items.iter().map(|item| &item.id).collect::<Vec<_>>(), ["a", "last"]);
+    let causes = [
+        "2: expected one JSON",
+        "3: the field `image`",
+        "4: generator",
+        "5: both `text` and `caption`",
+        "6: `task`",
+        "7: the line is not UTF-8",
+        "8: the line is over",
+    ];
+    assert_eq!(input.rejected.len(), causes.len());
+    for cause in causes {
+        assert!(
+            input.rejected.iter().any(|message| message.contains(&format!("items.jsonl, line {cause}"))),
+            "{cause}"
+        );
+    }
+    assert!(read("\n").unwrap_err().to_string().contains("holds no item"));
+}
+
+#[test]
+fn the_task_follows_from_the_fields() {
+    let cases = [
+        ("", Task::T2i),
+        (r#","source":"s""#, Task::Tie),
+        (r#","source":"s","mask":"m""#, Task::Mie),
+        (r#","subjects":"a""#, Task::Sdig),
+        (r#","subjects":["a"],"source":"s""#, Task::Sdie),
+        (r#","subjects":["a","b"]"#, Task::Msdig),
+        (r#","subjects":["both"],"subject_names":["cat","pot"]"#, Task::Msdig),
+        (r#","control":"c","source":"""#, Task::Cig),
+        (r#","source":"s","task":"MIE""#, Task::Mie),
+    ];
+    for (fields, task) in cases {
+        assert_eq!(read(format!(r#"{{"image":"x"{fields}}}"#)).unwrap().items[0].task, task, "{fields}");
+    }
+}
+
+#[test]
+fn items_without_ids_stay_distinct() {
+    let lines = ["a.png", "x/b.png", "y/b.png", "c.png", "c.png"].map(|image| json!({"image": image}).to_string());
+    let ids: Vec<_> = read(lines.join("\n")).unwrap().items.into_iter().map(|item| item.id).collect();
+    assert_eq!(ids, ["a", "x/b.png", "y/b.png", "c.png", "c.png#2"]);
+}
+
+#[test]
+fn a_folder_pairs_pictures_with_prompts_and_names_generators_after_subfolders() {
+    let folder = tempfile::tempdir().unwrap();
+    let files = [
+        ("sd/v1.5.PNG", ""),
+        ("sd/v1.5.TXT", "\u{feff}two\r\nlines\r\n"),
+        ("sd/._v1.5.PNG", ""),
+        ("sd/.DS_Store", ""),
+        ("sd/deep/你好.jpg", ""),
+        ("sd/deep/你好.jpg.txt", "再见"),
+        ("xl/alone.webp", ""),
+        ("xl/stray.txt", "nothing"),
+    ];
+    for (name, text) in files {
+        fs::create_dir_all(folder.path().join(name).parent().unwrap()).unwrap();
+        fs::write(folder.path().join(name), text).unwrap();
+    }
+    let input = input::read(folder.path(), None).unwrap();
+    let found: Vec<_> = input.items.iter().map(|item| (&*item.generator, &*item.id, item.prompt.as_deref())).collect();
+    assert_eq!(found, [("sd", "deep/你好", Some("再见")), ("sd", "v1.5", Some("two\nlines")), ("xl", "alone", None)]);
+    assert!(input.notes.len() == 1 && input.notes[0].contains("stray.txt"));
+    assert_eq!(input::read(&folder.path().join("xl"), None).unwrap().items[0].generator, "xl");
+}
