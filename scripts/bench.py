@@ -33,13 +33,17 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--binaries", type=Path, required=True, help="the folder with imjudge and examples/rates")
     add("--llama-cpp", type=Path, help="a built llama.cpp tree; it is timed on SmolVLM only")
-    add("--model", default="HuggingFaceTB/SmolVLM-500M-Instruct", help=f"a SmolVLM, or one of {list(random_qwen.SHAPES)}")
+    add(
+        "--model",
+        default="HuggingFaceTB/SmolVLM-500M-Instruct",
+        help=f"a SmolVLM, or one of {list(random_qwen.SHAPES)}",
+    )
     add("--device", default="cpu", choices=["cpu", "cuda"])
     add("--dtype", choices=["f32", "bf16"], help="default: bf16 where the device has it")
     add("--workloads", nargs="+", default=list(TITLES), choices=list(TITLES))
     add("--sides", nargs="+", type=int, default=[512], help="the pictures' sizes")
-    add("--images", type=int, default=16, help="pictures per workload; a quarter of it for full tiling")
-    add("--peer-requests", type=int, default=32, help="transformers shares nothing, so it gets only the first so many")
+    add("--images", type=int, default=16, help="pictures per workload; an eighth of it for full tiling")
+    add("--peer-requests", type=int, default=8, help="transformers shares nothing, so it gets only the first so many")
     add("--batch-sizes", nargs="+", type=int, default=[1, 4], help="transformers' time is its best of these")
     add("--variants", nargs="*", default=["--quantize q8"], help="further sets of options to time imjudge with")
     add("--against-f32", action="store_true", help="also print each system's distance from transformers in f32")
@@ -56,9 +60,11 @@ def matrix_rate(arguments: argparse.Namespace, dtype: torch.dtype) -> float:
         start = time.perf_counter()
         (matrix @ matrix.T)[0, 0].item()
         seconds.append(time.perf_counter() - start)
-    ours = subprocess.check_output([arguments.binaries / "examples/rates", arguments.device, arguments.dtype], text=True)
+    ours = subprocess.check_output(
+        [arguments.binaries / "examples/rates", arguments.device, arguments.dtype], text=True
+    )
     rates = 2 * side**3 / min(seconds), float(ours.splitlines()[0].split("\t")[1]) * 1e9
-    print(f"Matrix products in {arguments.dtype}: PyTorch {rates[0] / 1e9:.0f} GFLOP/s, imjudge {rates[1] / 1e9:.0f} GFLOP/s.\n")
+    print(f"GFLOP/s in {arguments.dtype} products: PyTorch {rates[0] / 1e9:.0f}, imjudge {rates[1] / 1e9:.0f}.\n")
     return max(rates)
 
 
@@ -84,7 +90,9 @@ class Bench:
         self.is_smolvlm = arguments.model not in random_qwen.SHAPES
         self.checkpoint = folder / arguments.model
         if self.is_smolvlm:
-            self.checkpoint = Path(snapshot_download(arguments.model, allow_patterns=["*.json", "*.txt", "*.safetensors"]))
+            self.checkpoint = Path(
+                snapshot_download(arguments.model, allow_patterns=["*.json", "*.txt", "*.safetensors"])
+            )
         elif not self.checkpoint.exists():
             random_qwen.write(arguments.model, self.checkpoint, arguments.device)
         self.processor = tf.AutoProcessor.from_pretrained(self.checkpoint)
@@ -102,18 +110,20 @@ class Bench:
     def imjudge(self, requests: list[Json], options: str) -> Timing:
         torch.cuda.empty_cache()
         common = ["--judge", str(self.checkpoint), "--device", self.arguments.device, "--dtype", self.arguments.dtype]
-        return systems.time_imjudge(self.arguments.binaries / "imjudge", common + shlex.split(options), requests, self.folder)
+        return systems.time_imjudge(
+            self.arguments.binaries / "imjudge", common + shlex.split(options), requests, self.folder
+        )
 
     def transformers(self, requests: list[Json], batch_sizes: list[int]) -> Timing:
-        timings = []
+        timings: list[Timing] = []
         for size in batch_sizes:
-            warm_up = [{**one, "max_tokens": 2} for one in requests[:size]]
+            warm_up = [{**one, "max_tokens": 2} for one in requests[: size if self.arguments.device == "cuda" else 1]]
             systems.time_transformers(self.model, self.processor, warm_up, self.folder, size)
             timings.append(systems.time_transformers(self.model, self.processor, requests, self.folder, size))
         return min(timings, key=lambda timing: timing.seconds)
 
     def llama_cpp(self, requests: list[Json], longest_edge: int) -> Timing:
-        timings = []
+        timings: list[Timing] = []
         for number_type in ["bf16" if self.arguments.dtype == "bf16" else "f16", "q8_0"]:
             files = systems.convert_to_gguf(self.arguments.llama_cpp, self.checkpoint, number_type, longest_edge)
             slots = 2 if "choices" in requests[0] else len(requests)
@@ -124,15 +134,17 @@ class Bench:
         return min(timings, key=lambda timing: timing.seconds)
 
     def compare(self, workload: str, side: int) -> None:
-        pictures = max(1, self.arguments.images // 4) if workload == "tiled" else self.arguments.images
+        pictures = max(1, self.arguments.images // 8) if workload == "tiled" else self.arguments.images
         longest_edge = 2048 if workload == "tiled" else 512
         if self.is_smolvlm:
             self.processor.image_processor.size = tf.image_utils.SizeDict(longest_edge=longest_edge)
         limit = f"--max-pixels {longest_edge**2} " if self.is_smolvlm else ""
         requests = self.requests(workload, pictures, side)
         per_picture = len(requests) // pictures
-        sample = requests[: self.arguments.peer_requests]
-        batch_sizes = [*self.arguments.batch_sizes, len(sample)][-2:] if workload == "replies" else self.arguments.batch_sizes
+        sample, batch_sizes = requests[: self.arguments.peer_requests], self.arguments.batch_sizes
+        if workload in ("replies", "tiled"):
+            # Decoding gains from the largest batch. Seventeen tiles are a large batch already.
+            sample, batch_sizes = requests, [len(requests) if workload == "replies" else 1]
         peer = self.transformers(sample, batch_sizes)
 
         def show(system: str, timing: Timing, count: int, share: str = "") -> None:
@@ -152,9 +164,9 @@ class Bench:
 
     def accuracy(self, side: int) -> None:
         requests = self.requests("rubrics", 4, side)
-        narrow, ours = self.transformers(requests, [1]), self.imjudge(requests, "--max-pixels 262144" * self.is_smolvlm)
-        again = self.imjudge(requests, "--max-pixels 262144" * self.is_smolvlm)
-        alone = self.imjudge(requests[:1], "--max-pixels 262144" * self.is_smolvlm)
+        limit = "--max-pixels 262144" if self.is_smolvlm else ""
+        narrow = self.transformers(requests, [1])
+        ours, again, alone = (self.imjudge(some, limit) for some in [requests, requests, requests[:1]])
         del self.model
         self.model = self.load(torch.float32)
         wide = self.transformers(requests, [1])
@@ -167,13 +179,15 @@ class Bench:
 
 def main() -> None:
     arguments = parse_arguments()
-    has_bf16 = arguments.device == "cuda" or (sys.platform == "linux" and "avx512_bf16" in Path("/proc/cpuinfo").read_text())
+    has_bf16 = arguments.device == "cuda" or (
+        sys.platform == "linux" and "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+    )
     arguments.dtype = arguments.dtype or ("bf16" if has_bf16 else "f32")
     tf.logging.set_verbosity_error()
     tf.logging.disable_progress_bar()
     with tempfile.TemporaryDirectory() as temporary:
         bench = Bench(arguments, arguments.scratch or Path(temporary))
-        print("| Workload | System | Setting | Tokens a request | Seconds a picture | Against transformers | Of the matrix rate |")
+        print("| Workload | System | Setting | Tokens | Seconds a picture | Against transformers | Matrix rate |")
         print("|---|---|---|---|---|---|---|")
         for side in arguments.sides:
             for workload in arguments.workloads:

@@ -1,8 +1,8 @@
 """Writes tests/fixtures: pictures, small random checkpoints and adapters, and what transformers makes of them.
 
-    make_fixtures.py tiny              the checkpoints that the tests without a network use
-    make_fixtures.py smolvlm           the answers of the real SmolVLM-500M
-    make_fixtures.py published FOLDER  the sizes and token ids that the published files in FOLDER give
+make_fixtures.py tiny              the checkpoints that the tests without a network use
+make_fixtures.py smolvlm           the answers of the real SmolVLM-500M
+make_fixtures.py published FOLDER  the sizes and token ids that the published files in FOLDER give
 """
 
 import argparse
@@ -22,7 +22,13 @@ from reference import Json, answer, encode, request, write_lines
 from workloads import draw_picture
 
 FIXTURES = Path(__file__).parent.parent / "tests" / "fixtures"
-PICTURES = {"wide.png": (131, 70), "tall.png": (45, 100), "square.png": (64, 64), "small.png": (9, 14), "scene.jpg": (640, 427)}
+PICTURES = {
+    "wide.png": (131, 70),
+    "tall.png": (45, 100),
+    "square.png": (64, 64),
+    "small.png": (9, 14),
+    "scene.jpg": (640, 427),
+}
 
 
 def draw_pictures() -> None:
@@ -104,7 +110,9 @@ def smolvlm() -> None:
         request("jpeg", "scene.jpg", "Is there a green square? Answer Yes or No.", choices=[" Yes", " No"]),
         request("jpeg, greedy", "scene.jpg", "Describe it.", max_tokens=24),
     ]
-    write_answers("smolvlm-500m-tiled", model, processor, [*scene, request("tall", "tall.png", "Is it red?", choices=[" Yes"])])
+    write_answers(
+        "smolvlm-500m-tiled", model, processor, [*scene, request("tall", "tall.png", "Is it red?", choices=[" Yes"])]
+    )
     processor.image_processor.size = tf.image_utils.SizeDict(longest_edge=512)
     write_answers("smolvlm-500m-one-tile", model, processor, scene + requests(24))
 
@@ -112,7 +120,11 @@ def smolvlm() -> None:
 def tokens(published: Path) -> None:
     vocabulary = published / "Qwen2.5-VL-7B-Instruct"
     text = 'Rate  "a café sign"\n\nfrom 0 to 10: 把“你好”改成“再见”'
-    asked = [request("one", "wide.png", text), request("two", text, "small.png", "tall.png", " Yes?"), request("none", text)]
+    asked = [
+        request("one", "wide.png", text),
+        request("two", text, "small.png", "tall.png", " Yes?"),
+        request("none", text),
+    ]
     lines = []
     for name in ["Qwen2-VL-2B", "Qwen2.5-VL-3B", "Qwen2.5-VL-7B", "Qwen3-VL-4B", "Qwen3-VL-8B", "llava-1.5-7b-hf"]:
         checkpoint = f"{name}-Instruct" if name.startswith("Qwen") else name
@@ -137,7 +149,9 @@ def sizes(published: Path) -> None:
         decoder = [text.num_hidden_layers, text.hidden_size, text.intermediate_size, text.num_attention_heads]
         # LLaVA reads its tower's last block but one.
         unused = ("encoder.layers.23.", "post_layernorm")
-        used = sum(weight.numel() for name, weight in model.named_parameters() if not any(part in name for part in unused))
+        used = sum(
+            weight.numel() for name, weight in model.named_parameters() if not any(part in name for part in unused)
+        )
         decoder += [text.num_key_value_heads, attention.head_dim]
         lines.append({"checkpoint": folder.name, "decoder": decoder, "parameters_in_use": used})
     write_lines(FIXTURES / "published-sizes.jsonl", lines)

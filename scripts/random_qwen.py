@@ -41,7 +41,10 @@ def write(name: str, folder: Path, device: str) -> None:
     }
     config, processor = tiny_models.qwen("Qwen3VL", text, tower, tied=name == "qwen3-vl-2b", corpus=workloads.TEXTS)
     processor.image_processor = tf.Qwen2VLImageProcessor(
-        patch_size=16, size={"shortest_edge": 65_536, "longest_edge": 16_777_216}, image_mean=[0.5] * 3, image_std=[0.5] * 3
+        patch_size=16,
+        size={"shortest_edge": 65_536, "longest_edge": 16_777_216},
+        image_mean=[0.5] * 3,
+        image_std=[0.5] * 3,
     )
     torch.manual_seed(0)
     with torch.device(device):

@@ -36,7 +36,9 @@ def images_of(asked: Json, folder: Path) -> list[Image.Image]:
 
 def encode(processor: Any, asked: Json, folder: Path, reply: str = "") -> Any:
     images = images_of(asked, folder)
-    return processor(text=[prompt_of(processor, asked) + reply], images=[images] if images else None, return_tensors="pt")
+    return processor(
+        text=[prompt_of(processor, asked) + reply], images=[images] if images else None, return_tensors="pt"
+    )
 
 
 @torch.inference_mode()

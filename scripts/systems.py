@@ -34,7 +34,9 @@ class Timing:
 
 def time_imjudge(binary: Path, options: list[str], requests: list[Json], folder: Path) -> Timing:
     write_lines(folder / "requests.jsonl", requests)
-    done = subprocess.run([binary, "ask", folder / "requests.jsonl", *options], capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        [binary, "ask", folder / "requests.jsonl", *options], capture_output=True, text=True, check=False
+    )
     summary = re.search(r"with (.*), in .*requests in ([\d.]+) s; (\d+) of (\d+) tokens reused", done.stderr, re.DOTALL)
     if done.returncode or not summary:
         sys.exit(f"imjudge failed:\n{done.stderr}{done.stdout[:1000]}")
@@ -61,7 +63,9 @@ def time_transformers(model: Any, processor: Any, requests: list[Json], folder: 
             inputs = inputs.to(model.device, model.dtype)
             if "choices" in batch[0]:
                 rows = model(**inputs, logits_to_keep=1, use_cache=False).logits[:, -1].float().softmax(-1)
-                ids = [processor.tokenizer.encode(choice, add_special_tokens=False)[0] for choice in batch[0]["choices"]]
+                ids = [
+                    processor.tokenizer.encode(choice, add_special_tokens=False)[0] for choice in batch[0]["choices"]
+                ]
                 answers += rows[:, ids].tolist()
             else:
                 written = model.generate(**inputs, max_new_tokens=batch[0]["max_tokens"], do_sample=False)
@@ -79,8 +83,18 @@ def convert_to_gguf(llama: Path, checkpoint: Path, number_type: str, longest_edg
         if not file.exists():
             shutil.copytree(checkpoint, copy, dirs_exist_ok=True)
             settings = json.loads((copy / "preprocessor_config.json").read_text())
-            (copy / "preprocessor_config.json").write_text(json.dumps({**settings, "size": {"longest_edge": longest_edge}}))
-            command = [sys.executable, llama / "convert_hf_to_gguf.py", copy, "--outtype", number_type, "--outfile", file]
+            (copy / "preprocessor_config.json").write_text(
+                json.dumps({**settings, "size": {"longest_edge": longest_edge}})
+            )
+            command = [
+                sys.executable,
+                llama / "convert_hf_to_gguf.py",
+                copy,
+                "--outtype",
+                number_type,
+                "--outfile",
+                file,
+            ]
             subprocess.run([*map(str, command), *options], check=True, capture_output=True)
     shutil.rmtree(copy, ignore_errors=True)
     return files
@@ -90,7 +104,7 @@ def convert_to_gguf(llama: Path, checkpoint: Path, number_type: str, longest_edg
 def llama_server(llama: Path, files: list[Path], slots: int) -> Iterator[str]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    options = f"--host 127.0.0.1 --port {port} --threads {torch.get_num_threads()} --parallel {slots} --ctx-size {2048 * slots}"
+    options = f"--host 127.0.0.1 --port {port} -t {torch.get_num_threads()} -np {slots} -c {2048 * slots}"
     command = [llama / "build/bin/llama-server", "--model", files[0], "--mmproj", files[1], *options.split()]
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
@@ -115,7 +129,11 @@ def time_llama_cpp(url: str, setting: str, requests: list[Json], folder: Path) -
     def ask(numbered: tuple[int, Json]) -> int:
         index, one = numbered
         body = {"messages": [{"role": "user", "content": list(map(content, one["parts"]))}], "temperature": 0}
-        reading = {"max_tokens": 1, "logprobs": True, "top_logprobs": 20} if "choices" in one else {"max_tokens": one["max_tokens"]}
+        reading = (
+            {"max_tokens": 1, "logprobs": True, "top_logprobs": 20}
+            if "choices" in one
+            else {"max_tokens": one["max_tokens"]}
+        )
         # Each rubric keeps a slot of its own, so that it stays in the prompt cache.
         slot = {"id_slot": index % 2} if "text" in one["parts"][0] else {}
         data = json.dumps({**body, **reading, **slot}).encode()

@@ -8,7 +8,10 @@ import torch
 import transformers as tf
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
-CORPUS = 'Yes No Is the image a red circle or a blue square? Describe it. Which score is higher? {"score": [10], "reasoning": ""}'
+CORPUS = (
+    "Yes No Is the image a red circle or a blue square? Describe it. Which score is higher? "
+    '{"score": [10], "reasoning": ""}'
+)
 
 SMOL_TEMPLATE = (
     "<|im_start|>{% for m in messages %}{{ m.role | capitalize }}:{% for p in m.content %}"
@@ -38,10 +41,14 @@ TOWER = {"hidden_size": 32, "intermediate_size": 40, "num_hidden_layers": 3, "nu
 QWEN_TOWER = {"depth": 3, "num_heads": 2, "patch_size": 4}
 
 
-def train(pre_tokenizer: Any, alphabet: list[str], first_tokens: list[str], corpus: Sequence[str] = ()) -> dict[str, Any]:
+def train(
+    pre_tokenizer: Any, alphabet: list[str], first_tokens: list[str], corpus: Sequence[str] = ()
+) -> dict[str, Any]:
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.Digits(individual_digits=True), pre_tokenizer])
-    trainer = trainers.BpeTrainer(vocab_size=2000 if corpus else 420, initial_alphabet=alphabet, special_tokens=first_tokens, show_progress=False)
+    trainer = trainers.BpeTrainer(
+        vocab_size=2000 if corpus else 420, initial_alphabet=alphabet, special_tokens=first_tokens, show_progress=False
+    )
     tokenizer.train_from_iterator([CORPUS, *corpus], trainer)
     model = json.loads(tokenizer.to_str())["model"]
     return {"vocab": model["vocab"], "merges": [tuple(pair) for pair in model["merges"]]}
@@ -82,15 +89,24 @@ def smolvlm() -> tuple[Any, Any]:
     return config, tf.Idefics3Processor(images, tokenizer, image_seq_len=4, chat_template=SMOL_TEMPLATE)
 
 
-def qwen(name: str, text: dict[str, Any], tower: dict[str, Any], tied: bool = False, corpus: Sequence[str] = ()) -> tuple[Any, Any]:
-    special = {"vision_start": "<|vision_start|>", "vision_end": "<|vision_end|>", "image": "<|image_pad|>", "video": "<|video_pad|>"}
+def qwen(
+    name: str, text: dict[str, Any], tower: dict[str, Any], tied: bool = False, corpus: Sequence[str] = ()
+) -> tuple[Any, Any]:
+    special = {
+        "vision_start": "<|vision_start|>",
+        "vision_end": "<|vision_end|>",
+        "image": "<|image_pad|>",
+        "video": "<|video_pad|>",
+    }
     tokenizer = byte_tokenizer(tf.Qwen2Tokenizer, "<|im_end|>", list(special.values()), corpus)
     ids = {f"{role}_token_id": tokenizer.convert_tokens_to_ids(token) for role, token in special.items()}
     config = getattr(tf, f"{name}Config")(
         text_config=decoder(tokenizer, **text), vision_config={**QWEN_TOWER, **tower}, tie_word_embeddings=tied, **ids
     )
     images = tf.Qwen2VLImageProcessor(patch_size=4, size={"shortest_edge": 32 * 32, "longest_edge": 80 * 80})
-    return config, getattr(tf, f"{name}Processor")(images, tokenizer, tf.Qwen2VLVideoProcessor(), chat_template=QWEN_TEMPLATE)
+    return config, getattr(tf, f"{name}Processor")(
+        images, tokenizer, tf.Qwen2VLVideoProcessor(), chat_template=QWEN_TEMPLATE
+    )
 
 
 def llava(name: str, image_processor: Any, **own: Any) -> tuple[Any, Any]:

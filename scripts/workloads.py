@@ -24,11 +24,12 @@ QUESTIONS = [
 ]
 RUBRICS = [
     "You judge whether a generated picture does what its prompt asks. Look for every object that the prompt names, "
-    "then for its colour, number, size and place. Take off a little for a wrong detail, and much for a missing object. ",
+    "then for its colour, number, size and place. Take off a little for a wrong detail, and more for a lost object. ",
     "Decide how real and how clean this picture looks. Check the light, the shadows and the distances, and then look "
     "for warped shapes, smeared faces, stray marks and parts that do not belong together. Ignore what it is about. ",
 ]
-TEXTS = [*SUBJECTS, *PLACES, *QUESTIONS, *RUBRICS, "Answer Yes or No. Rate it from 0 to 9. The prompt: a Describe in detail"]
+ENDINGS = ["Answer Yes or No. Rate it from 0 to 9. The prompt: a Describe in detail"]
+TEXTS = [*SUBJECTS, *PLACES, *QUESTIONS, *RUBRICS, *ENDINGS]
 
 
 def draw_picture(width: int, height: int, random: np.random.Generator) -> Image.Image:

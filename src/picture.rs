@@ -9,6 +9,7 @@ use imjudge_models::{Filter, resize};
 
 /// A little over 16,384 × 8,192. A file's header is checked against it before any pixel is decoded.
 pub const MAX_PIXELS: u64 = 140_000_000;
+pub const MAX_SIDE: u64 = 65_535;
 pub const MAX_FILE_BYTES: u64 = 1 << 30;
 const DIVIDER: u32 = 10;
 
@@ -55,7 +56,8 @@ fn jpeg_has_its_end(bytes: &[u8]) -> bool {
 }
 
 fn check_size(width: u64, height: u64) -> Result<()> {
-    ensure!((1..=MAX_PIXELS).contains(&(width * height)), "it is {width}×{height}; the limit is {MAX_PIXELS} pixels");
+    let fits = width.max(height) <= MAX_SIDE && (1..=MAX_PIXELS).contains(&(width * height));
+    ensure!(fits, "it is {width}×{height}; the limits are {MAX_PIXELS} pixels, and {MAX_SIDE} on a side");
     Ok(())
 }
 

@@ -44,17 +44,13 @@ pub struct Slot {
 #[derive(Clone, Debug, PartialEq)]
 pub enum SlotKind {
     /// A whole number, both ends included.
-    Number {
-        min: i32,
-        max: i32,
-    },
+    Number { min: i32, max: i32 },
+    /// Words of which none begins another.
     Choice(Vec<String>),
     /// Texts whose probabilities are wanted exactly as they are written, however small.
     Continuations(Vec<String>),
     /// Ends where the fixed text after it begins, or where the judge ends its reply.
-    Text {
-        max_tokens: usize,
-    },
+    Text { max_tokens: usize },
 }
 
 impl Form {

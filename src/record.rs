@@ -41,6 +41,9 @@ pub struct Record {
     /// A hash of the texts and picture files that the judge was given.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fingerprint: Option<String>,
+    /// Beside an error, the last record that had scores. A drive that is away for one rerun must not cost a run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub earlier: Option<Box<Record>>,
 }
 
 /// One sub-score, on the scale that the judge was asked for.
@@ -55,6 +58,11 @@ pub struct Criterion {
 }
 
 impl Record {
+    /// This record if it has scores, or else the last one that had.
+    pub fn last_scored(&self) -> Option<&Self> {
+        if self.error.is_none() { Some(self) } else { self.earlier.as_deref() }
+    }
+
     pub fn unscored(item: Item, failure: Failure) -> Self {
         Self { item, error: Some(failure), ..Self::default() }
     }

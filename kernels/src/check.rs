@@ -177,8 +177,8 @@ impl Case {
     }
 
     /// The [`Case::error`] that rounding alone can explain.
-    pub fn tolerance(&self, number_type: NumberType, quantization: Option<Quantization>) -> f32 {
-        match (self, quantization, number_type) {
+    pub fn tolerance(&self, kernels: &dyn Kernels) -> f32 {
+        match (self, kernels.quantization(), kernels.number_type()) {
             (Self::Linear(_), Some(Quantization::Q4), _) => 0.25,
             (Self::Linear(_), Some(Quantization::Q8), _) => 0.04,
             (_, _, NumberType::Bf16 | NumberType::F16) => 0.03,

@@ -13,15 +13,14 @@ use crate::{Attention, Cache, Heads, Kernels, Linear, LinearWeights, NormKind, N
 pub struct Guarded {
     tuned: Box<dyn Kernels>,
     portable: Portable,
-    quantization: Option<Quantization>,
     /// Whether each case passed, by its description.
     verdicts: Mutex<HashMap<String, bool>>,
 }
 
 impl Guarded {
-    pub fn new(tuned: Box<dyn Kernels>, quantization: Option<Quantization>) -> Self {
-        let portable = Portable::new(tuned.device().clone(), tuned.number_type(), quantization);
-        Self { tuned, portable, quantization, verdicts: Mutex::default() }
+    pub fn new(tuned: Box<dyn Kernels>) -> Self {
+        let portable = Portable::new(tuned.device().clone(), tuned.number_type(), tuned.quantization());
+        Self { tuned, portable, verdicts: Mutex::default() }
     }
 
     fn trusted_with(&self, what: &str, cases: &[Case]) -> &dyn Kernels {
@@ -32,7 +31,7 @@ impl Guarded {
 
     fn passes(&self, what: &str, case: &Case) -> bool {
         let problem = match case.error(&*self.tuned) {
-            Ok(error) if error <= case.tolerance(self.number_type(), self.quantization) => return true,
+            Ok(error) if error <= case.tolerance(self) => return true,
             Ok(error) => format!("its result is off by {:.0}%", 100.0 * error),
             Err(error) => format!("{error:#}"),
         };
@@ -57,6 +56,10 @@ impl Kernels for Guarded {
 
     fn number_type(&self) -> NumberType {
         self.tuned.number_type()
+    }
+
+    fn quantization(&self) -> Option<Quantization> {
+        self.tuned.quantization()
     }
 
     fn bytes_per_weight(&self, stored: DType) -> f64 {

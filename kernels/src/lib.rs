@@ -35,6 +35,8 @@ pub trait Kernels: Send + Sync {
     /// The precision of matrix products and of the key-value cache.
     fn number_type(&self) -> NumberType;
 
+    fn quantization(&self) -> Option<Quantization>;
+
     /// The type of the tensors that pass between operations.
     fn dtype(&self) -> DType {
         self.number_type().dtype()

@@ -55,6 +55,10 @@ impl Kernels for Portable {
         self.number_type
     }
 
+    fn quantization(&self) -> Option<Quantization> {
+        self.quantization
+    }
+
     fn bytes_per_weight(&self, _stored: DType) -> f64 {
         match self.quantization.map(Quantization::block_format) {
             Some(format) => format.type_size() as f64 / format.block_size() as f64,

@@ -160,7 +160,7 @@ fn select_metal(options: &Options) -> Result<Arc<dyn Kernels>> {
 }
 
 fn guard(tuned: impl Kernels + 'static, options: &Options) -> Arc<dyn Kernels> {
-    if options.unguarded { Arc::new(tuned) } else { Arc::new(Guarded::new(Box::new(tuned), options.quantization)) }
+    if options.unguarded { Arc::new(tuned) } else { Arc::new(Guarded::new(Box::new(tuned))) }
 }
 
 fn select_cpu(options: &Options) -> Result<Arc<dyn Kernels>> {

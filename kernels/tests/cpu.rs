@@ -34,7 +34,7 @@ fn tuned_paths_match_the_portable_one() {
     for (kernels, options) in every_path() {
         for case in check::thorough_cases() {
             let error = case.error(&*kernels).unwrap();
-            let allowed = case.tolerance(kernels.number_type(), options.quantization);
+            let allowed = case.tolerance(&*kernels);
             assert!(error <= allowed, "{options:?} is off by {error} on {case:?}");
         }
     }

@@ -95,10 +95,12 @@ impl Stored {
 /// A quick hash that tells checkpoints apart. It reads small files whole, and of each tensor the start, the middle
 /// and the end: training changes a tensor throughout, and reading gigabytes would delay every run.
 pub fn fingerprint(files: &[PathBuf]) -> Result<[u8; 16]> {
+    const READ_WHOLE: u64 = 64 << 20;
     const SAMPLE: usize = 1024;
     let mut hash = Sha256::new();
     for path in files {
-        if path.extension().is_none_or(|extension| extension != "safetensors") {
+        let is_weights = path.extension().is_some_and(|extension| extension == "safetensors");
+        if !is_weights || fs_err::metadata(path)?.len() < READ_WHOLE {
             hash.update(Sha256::digest(fs_err::read(path)?));
             continue;
         }

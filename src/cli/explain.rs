@@ -78,7 +78,7 @@ fn same_judge(arguments: &Arguments, settings: &Settings) -> Result<impl Judge +
         None => (&pinned, arguments.adapter.as_deref().or(stored.adapter.as_deref())),
     };
     let weights = Source::open(name, adapter, arguments.machine.offline)?.fetch_for(&*kernels)?;
-    let found = Settings { judge: weights.identity(&*kernels, stored.quantize)?, ..settings.clone() };
+    let found = Settings { judge: weights.identity(&*kernels)?, ..settings.clone() };
     let differences = settings.differences(&found).join("; ");
     ensure!(differences.is_empty(), "only the judge that made the run can explain it, but {differences}");
     load(&weights, kernels, Some(settings.max_pixels))

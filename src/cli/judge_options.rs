@@ -18,7 +18,7 @@ pub struct JudgeOptions {
     #[arg(long, default_value = DEFAULT_JUDGE)]
     judge: String,
     #[command(flatten)]
-    pub variant: Variant,
+    variant: Variant,
     #[command(flatten)]
     machine: Machine,
 }
@@ -78,12 +78,9 @@ impl JudgeOptions {
 }
 
 pub fn describe(kernels: &dyn Kernels) -> String {
-    format!(
-        "{} with {} kernels in {}",
-        imjudge_kernels::device_name(kernels.device()),
-        kernels.name(),
-        kernels.number_type()
-    )
+    let weights = kernels.quantization().map(|bits| format!(" and {bits}")).unwrap_or_default();
+    let device = imjudge_kernels::device_name(kernels.device());
+    format!("{device} with {} kernels in {}{weights}", kernels.name(), kernels.number_type())
 }
 
 pub fn load(weights: &Weights, kernels: Arc<dyn Kernels>, max_pixels: Option<u64>) -> Result<LocalJudge> {

@@ -76,7 +76,7 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
 
     let (weights, kernels) = arguments.judge.fetch()?;
     let Arguments { max_pixels, readout, seed, .. } = arguments;
-    let identity = weights.identity(&*kernels, arguments.judge.variant.quantize)?;
+    let identity = weights.identity(&*kernels)?;
     let mut run = Run::start(&arguments.out, Settings { judge: identity, max_pixels, readout, seed, metric })?;
     let pending = run::pending(&mut run, &input.items)?;
     if pending.len() < input.items.len() {

@@ -132,10 +132,15 @@ impl Reply {
                 });
             }
         } else {
-            let other_ends = if matches!(self.kind(), SlotKind::Number { .. }) { &NUMBER_ENDS[..] } else { &[] };
+            let ends: Vec<&str> = match self.kind() {
+                SlotKind::Number { .. } => {
+                    NUMBER_ENDS.into_iter().chain([self.form.after(self.filled.len())]).collect()
+                }
+                _ => vec![""],
+            };
             for (index, value) in self.values().iter().enumerate() {
                 let (unended, first) = (with(value)?, branches.len());
-                for end in [self.form.after(self.filled.len())].iter().chain(other_ends) {
+                for end in &ends {
                     // Up to the first token that shows the value has ended: "1" is not the start of "10" or "1.5".
                     let mut ended = with(&format!("{value}{end}"))?;
                     ended.truncate(shared_length(&ended, &unended) + 1);

@@ -4,8 +4,9 @@ use anyhow::{Result, bail};
 use bytesize::ByteSize;
 use candle_core::DType;
 use imjudge_kernels::{Kernels, free_memory};
-use imjudge_models::{Checkpoint, DecoderConfig, Model};
+use imjudge_models::{DecoderConfig, Model};
 
+use super::Source;
 use crate::engine::Limits;
 
 /// The smallest pool worth having: a large picture, a rubric and a reply.
@@ -30,14 +31,16 @@ fn working_bytes(config: &DecoderConfig, kernels: &dyn Kernels) -> usize {
 }
 
 /// The least memory in which the judge runs. It needs the checkpoint's config alone.
-pub fn needed(checkpoint: &Checkpoint, kernels: &dyn Kernels) -> Result<u64> {
-    let weights = Model::survey(checkpoint)?.matrix_weights as f64 * kernels.bytes_per_weight(checkpoint.stored_type());
-    let config = &checkpoint.decoder;
+pub fn needed(source: &Source, kernels: &dyn Kernels) -> Result<u64> {
+    let (checkpoint, config) = (&source.checkpoint, &source.checkpoint.decoder);
+    // Merged weights are no longer exact in the checkpoint's narrow type.
+    let stored = if source.has_adapter() { DType::F32 } else { checkpoint.stored_type() };
+    let weights = Model::survey(checkpoint)?.matrix_weights as f64 * kernels.bytes_per_weight(stored);
     Ok(weights as u64 + (MIN_SLOTS * bytes_per_slot(config, kernels) + working_bytes(config, kernels)) as u64)
 }
 
-pub(super) fn check_fits(name: &str, checkpoint: &Checkpoint, kernels: &dyn Kernels) -> Result<()> {
-    let (needed, free) = (needed(checkpoint, kernels)?, free_memory(kernels.device())?);
+pub(super) fn check_fits(name: &str, source: &Source, kernels: &dyn Kernels) -> Result<()> {
+    let (needed, free) = (needed(source, kernels)?, free_memory(kernels.device())?);
     if needed <= free {
         return Ok(());
     }
@@ -47,7 +50,7 @@ pub(super) fn check_fits(name: &str, checkpoint: &Checkpoint, kernels: &dyn Kern
     let others =
         if fitting.is_empty() { String::new() } else { format!(", or a judge that fits: {}", fitting.join(", ")) };
     bail!(
-        "{name} needs about {} of memory, but {} is free. Try --quantize q8 or q4{others}",
+        "{name} needs about {} of memory, but {} is free. Try --dtype bf16, --quantize q8 or q4{others}",
         ByteSize(needed).display().si(),
         ByteSize(free).display().si(),
     )
@@ -58,7 +61,7 @@ pub(super) fn limits(model: &Model) -> Result<Limits> {
     let (config, kernels) = (&model.config, &*model.kernels);
     let spare = (free_memory(kernels.device())? as usize).saturating_sub(working_bytes(config, kernels));
     // A CPU gains nothing from more than a few prompts at a time, and shares its memory with everything else.
-    let useful = if kernels.device().is_cpu() { config.context.clamp(8192, 32_768) } else { 1 << 18 };
+    let useful = if kernels.device().is_cpu() { config.context.clamp(8192, 32_768) } else { 1 << 17 };
     let slots = (spare / 3 * 2 / bytes_per_slot(config, kernels)).clamp(MIN_SLOTS, useful);
     Ok(Limits { slots, rows: kernels.batch_rows().min(slots), sharing: true })
 }

@@ -109,12 +109,17 @@ impl Source {
                 let named = AdapterConfig::read(&base.folder)?.base_model_name_or_path.unwrap_or_default();
                 let advice =
                     || format!("cannot open the base model of {judge}; name it: --judge BASE --adapter {judge}");
-                base = Place::open(&named, offline).with_context(advice)?;
+                // A folder as judge never leads to the network.
+                base = Place::open(&named, offline || own.commit.is_none()).with_context(advice)?;
             }
             adapter = Some(own);
         }
         adapter.iter().try_for_each(|adapter| AdapterConfig::read(&adapter.folder).map(drop))?;
         Ok(Self { checkpoint: Checkpoint::open(&base.folder)?, base, adapter })
+    }
+
+    pub fn has_adapter(&self) -> bool {
+        self.adapter.is_some()
     }
 
     pub fn is_downloaded(&self) -> bool {
@@ -123,7 +128,7 @@ impl Source {
 
     /// Refuses a judge that would not fit in memory, before its weights are downloaded.
     pub fn fetch_for(self, kernels: &dyn Kernels) -> Result<Weights> {
-        memory::check_fits(&self.base.name, &self.checkpoint, kernels)?;
+        memory::check_fits(&self.base.name, &self, kernels)?;
         self.fetch()
     }
 
@@ -168,7 +173,7 @@ impl Weights {
         Ok(self.base_files()?.into_iter().chain(index).chain(self.adapter_files().into_iter().flatten()).collect())
     }
 
-    pub fn identity(&self, kernels: &dyn Kernels, quantize: Option<Quantization>) -> Result<Identity> {
+    pub fn identity(&self, kernels: &dyn Kernels) -> Result<Identity> {
         let fingerprint = |files: &[PathBuf]| imjudge_models::fingerprint(files).map(hex::encode);
         Ok(Identity {
             name: self.name.clone(),
@@ -177,7 +182,7 @@ impl Weights {
             adapter: self.adapter_name.clone(),
             adapter_weights: self.adapter_files().map(|files| fingerprint(&files)).transpose()?,
             dtype: kernels.number_type(),
-            quantize,
+            quantize: kernels.quantization(),
         })
     }
 }

@@ -176,7 +176,7 @@ impl Request {
 
     fn check(&self, feeds_a_root: bool) -> Result<()> {
         let [min, max] = self.scale;
-        let is_distinct = |names: &[String]| names.iter().collect::<HashSet<_>>().len() == names.len();
+
         ensure!(!self.text.is_empty(), "`text` is empty");
         ensure!(
             min < max && max.saturating_sub(min) < MAX_VALUES,
@@ -191,14 +191,17 @@ impl Request {
             "`divide_by` must be above zero"
         );
         ensure!(
-            is_distinct(&self.criteria) && is_distinct(&self.choices),
-            "`criteria` or `choices` holds a name twice"
+            self.criteria.iter().collect::<HashSet<_>>().len() == self.criteria.len(),
+            "`criteria` holds a name twice"
         );
         if !self.choices.is_empty() {
             ensure!(
                 self.choices.len() >= 2 && self.choices.iter().all(|choice| !choice.is_empty()),
                 "give two `choices` or more"
             );
+            let begins_another =
+                |choice: &String| self.choices.iter().filter(|other| other.starts_with(choice)).count() > 1;
+            ensure!(!self.choices.iter().any(begins_another), "one of the `choices` is the beginning of another");
             ensure!(self.criteria.len() == 1, "give `choices` or several `criteria`, not both");
         }
         Ok(())

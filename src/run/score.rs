@@ -21,12 +21,13 @@ fn prepare(settings: &Settings, item: &Item) -> Result<(Vec<Query>, String), Fai
 pub fn pending<'a>(run: &mut Run, items: &'a [Item]) -> Result<Vec<&'a Item>> {
     let is_current = |item: &Item| {
         let scored_as =
-            run.record_of(item).filter(|record| record.error.is_none()).and_then(|record| record.fingerprint.as_ref());
+            run.record_of(item).and_then(Record::last_scored).and_then(|record| record.fingerprint.as_ref());
         scored_as.is_some_and(|scored_as| prepare(&run.settings, item).is_ok_and(|(_, now)| now == *scored_as))
     };
     let (current, mut pending): (Vec<&Item>, Vec<&Item>) = items.par_iter().partition(|item| is_current(item));
     for item in current {
-        if let Some(record) = run.record_of(item).filter(|record| record.item != *item) {
+        let outdated = run.record_of(item).filter(|record| record.item != *item || record.error.is_some());
+        if let Some(record) = outdated.and_then(Record::last_scored) {
             run.save(Record { item: item.clone(), ..record.clone() })?;
         }
     }

@@ -111,7 +111,10 @@ impl Run {
     }
 
     /// Appends a record. It replaces any earlier one of the same item.
-    pub fn save(&mut self, record: Record) -> Result<()> {
+    pub fn save(&mut self, mut record: Record) -> Result<()> {
+        if record.error.is_some() {
+            record.earlier = self.record_of(&record.item).and_then(Record::last_scored).cloned().map(Box::new);
+        }
         self.log.write_all(&line_of(&record)?)?;
         if self.synced_at.elapsed() > SYNC_INTERVAL {
             self.log.sync_data()?;

@@ -7,7 +7,7 @@ use candle_core::{DType, Device, Tensor};
 use imjudge::engine::Limits;
 use imjudge::judge::{Judge, LocalJudge, LocalOptions, Source};
 use imjudge_kernels::{
-    Attention, Cache, Guarded, Heads, Kernels, Linear, LinearWeights, NumberType, Plan, Portable, Qkv,
+    Attention, Cache, Guarded, Heads, Kernels, Linear, LinearWeights, NumberType, Plan, Portable, Qkv, Quantization,
 };
 
 use crate::common::*;
@@ -37,6 +37,10 @@ impl Kernels for Faulty {
 
     fn number_type(&self) -> NumberType {
         self.0.number_type()
+    }
+
+    fn quantization(&self) -> Option<Quantization> {
+        None
     }
 
     fn bytes_per_weight(&self, stored: DType) -> f64 {
@@ -96,7 +100,7 @@ fn a_wrong_kernel_is_replaced_by_the_portable_one_while_the_model_loads() {
     for fault in [Fault::IgnoresBias, Fault::IgnoresSegments, Fault::IgnoresRotation, Fault::HasNoAttention] {
         let unguarded = judge_on(faulty(fault)).map(|mut judge| expected.distance(&mut judge).log_probability);
         assert!(unguarded.unwrap_or(f64::INFINITY) > 0.01, "{fault:?} does no harm");
-        expected.assert_matched_by(&mut judge_on(Guarded::new(Box::new(faulty(fault)), None)).unwrap(), fault);
+        expected.assert_matched_by(&mut judge_on(Guarded::new(Box::new(faulty(fault)))).unwrap(), fault);
     }
 }
 

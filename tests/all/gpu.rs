@@ -33,7 +33,7 @@ fn kernels_match_the_reference() {
         let cases = check::thorough_cases().into_iter();
         for case in cases.filter(|case| quantization.is_none() || matches!(case, check::Case::Linear(_))) {
             match case.error(&*kernels) {
-                Ok(error) if error <= case.tolerance(number_type, quantization) => {}
+                Ok(error) if error <= case.tolerance(&*kernels) => {}
                 outcome => faults.push(format!("{number_type} {quantization:?} {case:?}: {outcome:?}")),
             }
         }

@@ -158,6 +158,7 @@ fn a_faulty_rubric_is_refused_with_its_file_and_the_cause() {
         ("[[request]]\ntext = 'a'\nscale = [0, 100000]", "`scale`"),
         ("[[request]]\ntext = 'a'\n[[request]]\ntext = 'b'", "same name"),
         ("[[request]]\ntext = 'a'\nchoices = ['Yes']", "two `choices`"),
+        ("[[request]]\ntext = 'a'\nchoices = ['No', 'Not sure']", "beginning of another"),
         ("[[request]]\ntext = 'a", "line 2"),
     ];
     for (text, cause) in faults {

@@ -70,6 +70,22 @@ fn missing_and_broken_pictures_are_unscored_until_they_are_mended() {
 }
 
 #[test]
+fn a_picture_that_is_away_for_a_while_does_not_lose_its_score() {
+    let (folder, judge) = (project(2), obliging("qwen2-vl"));
+    let [home, away] = ["0.png", "away.png"].map(|name| folder.path().join(name));
+    imjudge(folder.path(), SCORE, judge.path()).expect(0, &[]);
+    let before = scores(&folder);
+    fs::rename(&home, &away).unwrap();
+    for _ in 0..2 {
+        imjudge(folder.path(), SCORE, judge.path()).expect(3, &["0.png"]);
+        assert!(scores(&folder)[0].get("scores").is_none());
+    }
+    fs::rename(&away, &home).unwrap();
+    imjudge(folder.path(), SCORE, judge.path()).expect(0, &["2 of 2 items are already scored"]);
+    assert_eq!(scores(&folder), before);
+}
+
+#[test]
 fn changed_items_are_judged_again_and_moved_or_dropped_ones_are_kept() {
     let (folder, judge) = (project(5), obliging("qwen2-vl"));
     let file = |name| folder.path().join(name);

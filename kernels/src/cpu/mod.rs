@@ -86,6 +86,10 @@ impl<S: Simd> Kernels for Cpu<S> {
         DType::F32
     }
 
+    fn quantization(&self) -> Option<Quantization> {
+        self.quantization
+    }
+
     fn bytes_per_weight(&self, stored: DType) -> f64 {
         self.format(stored, Purpose::Hidden).bytes_per_weight()
     }

@@ -24,7 +24,6 @@ use launch::{Address, Gpu};
 
 pub struct Cuda<G> {
     queue: Arc<Queue<G>>,
-    quantization: Option<Quantization>,
     /// For what is not worth a kernel of its own.
     stock: Portable,
 }
@@ -75,7 +74,7 @@ impl<G: Gpu> Cuda<G> {
     pub fn new(gpu: G, number_type: NumberType, quantization: Option<Quantization>) -> Result<Self> {
         ensure!(number_type != NumberType::F32, "the {} kernels run in bf16 or f16", G::NAME);
         let stock = Portable::new(gpu.device().clone(), number_type, quantization);
-        Ok(Self { queue: Arc::new(Queue { gpu, number_type }), quantization, stock })
+        Ok(Self { queue: Arc::new(Queue { gpu, number_type }), stock })
     }
 }
 
@@ -92,12 +91,16 @@ impl<G: Gpu> Kernels for Cuda<G> {
         self.queue.number_type
     }
 
+    fn quantization(&self) -> Option<Quantization> {
+        self.stock.quantization()
+    }
+
     fn bytes_per_weight(&self, stored: DType) -> f64 {
         self.stock.bytes_per_weight(stored)
     }
 
     fn linear(&self, weights: LinearWeights) -> Result<Box<dyn Linear>> {
-        Ok(Box::new(linear::GpuLinear::new(self.queue.clone(), weights, self.quantization)?))
+        Ok(Box::new(linear::GpuLinear::new(self.queue.clone(), weights, self.quantization())?))
     }
 
     fn attention(&self, heads: Heads) -> Result<Box<dyn Attention>> {
