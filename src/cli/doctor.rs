@@ -67,8 +67,7 @@ pub fn run(Arguments { judge, variant, machine }: Arguments) -> Result<Outcome> 
 
 fn check_sums(folder: &Path) -> Result<()> {
     let Some(files) = bundle::verify(folder)? else { return say("checksums", "none; `imjudge pull` writes them") };
-    let problems: Vec<_> =
-        files.iter().filter_map(|(name, problem)| Some(format!("{name}: {}", problem.as_ref()?))).collect();
+    let problems: Vec<_> = files.iter().filter_map(|check| check.as_ref().err()).map(ToString::to_string).collect();
     say("checksums", format!("{} of {} files match", files.len() - problems.len(), files.len()))?;
     ensure!(problems.is_empty(), "{} is damaged; copy it again. {}", folder.display(), problems.join("; "));
     Ok(())

@@ -62,8 +62,8 @@ pub fn write(weights: &Weights, folder: &Path) -> Result<usize> {
     Ok(files.len())
 }
 
-/// Each listed file's name, and what is wrong with it, if anything. `None` if the folder has no checksums.
-pub fn verify(folder: &Path) -> Result<Option<Vec<(String, Option<String>)>>> {
+/// For each listed file, whether it is as it should be. `None` if the folder has no checksums.
+pub fn verify(folder: &Path) -> Result<Option<Vec<Result<()>>>> {
     let path = folder.join(CHECKSUMS);
     if !path.exists() {
         return Ok(None);
@@ -73,11 +73,9 @@ pub fn verify(folder: &Path) -> Result<Option<Vec<(String, Option<String>)>>> {
         let malformed = || format!("{}, line {}: expected a hash and a file name", path.display(), index + 1);
         let (expected, name) = line.split_once(' ').with_context(malformed)?;
         let name = name.trim_start_matches([' ', '*']);
-        let problem = match copy_hashing(&folder.join(name), std::io::sink()) {
-            Ok(hash) => (!hash.eq_ignore_ascii_case(expected)).then(|| "it does not match its checksum".to_owned()),
-            Err(error) => Some(format!("{error:#}")),
-        };
-        Ok((name.to_owned(), problem))
+        let hash = copy_hashing(&folder.join(name), std::io::sink())?;
+        ensure!(hash.eq_ignore_ascii_case(expected), "{name}: it does not match its checksum");
+        Ok(())
     });
-    checks.collect::<Result<_>>().map(Some)
+    Ok(Some(checks.collect()))
 }

@@ -50,9 +50,10 @@ impl Preparer {
 
     /// Sends the queries about one picture together, and otherwise keeps their order. Stops if nobody receives.
     pub fn prepare_all(&self, queries: &[Query], sender: SyncSender<Vec<Request>>) {
-        let mut groups: IndexMap<Result<&PathBuf, usize>, Vec<(usize, Vec<Part>)>> = IndexMap::new();
+        let mut groups: IndexMap<_, Vec<_>> = IndexMap::new();
         for (index, query) in queries.iter().enumerate() {
             let last_file = query.parts.iter().rev().find_map(|part| files(part)?.last());
+            // A query without a picture is a group of its own.
             groups.entry(last_file.ok_or(index)).or_default().push((index, self.as_shown(query)));
         }
         // A group that shows very many other pictures goes in parts, so that few are in memory at once.

@@ -147,7 +147,7 @@ fn a_run_that_is_in_use_damaged_or_newer_is_left_alone() {
 #[test]
 fn explain_adds_reasons_to_the_worst_items_and_changes_no_score() {
     for metric in ["viescore", "vqascore"] {
-        let (folder, judge) = (project(5), obliging("smolvlm"));
+        let (folder, judge) = (project(5), obliging("qwen2-vl"));
         imjudge(folder.path(), &format!("{SCORE} --metric {metric}"), judge.path()).expect(0, &[]);
         let before = scores(&folder);
         let explain = |count: &str| finish(program(folder.path()).args(["explain", "run", "--worst", count]));
@@ -166,7 +166,7 @@ fn explain_adds_reasons_to_the_worst_items_and_changes_no_score() {
 
         fs::copy(fixture("wide.png"), after[2]["image"].as_str().unwrap()).unwrap();
         explain("3").expect(3, &["has changed since it was scored"]);
-        imjudge(folder.path(), "explain run --worst 5", fixture("smolvlm"))
+        imjudge(folder.path(), "explain run --worst 5", fixture("qwen2-vl"))
             .expect(1, &["only the judge that made the run"]);
     }
 }

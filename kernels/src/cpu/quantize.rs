@@ -5,7 +5,7 @@ use super::pack::CHUNK;
 use super::simd::{MAX_LANES, Simd};
 use super::tile::Float;
 
-/// The fewest elements that are rotated together before 8-bit rounding. Inputs are padded to a multiple of it.
+/// Elements that are rotated together before 8-bit rounding. Inputs are padded to a multiple of it.
 pub const ROTATION: usize = 64;
 /// Weights that share a scale and an offset at 4 bits.
 pub const NIBBLE_GROUP: usize = 32;
@@ -18,42 +18,26 @@ pub const NIBBLE_GROUP_WORDS: usize = 1 + NIBBLE_GROUP / 8;
 /// rotation spreads each over its block. It is orthogonal, so applying it to the weights too keeps every product.
 #[inline(always)]
 pub fn to_bytes<S: Simd>(s: S, values: &[f32], offset: i32, bytes: &mut [u8]) -> f32 {
-    let mut rotated = [0.0; CHUNK];
-    let rotated = &mut rotated[..values.len()];
-    for (block, to) in values.as_chunks().0.iter().zip(rotated.as_chunks_mut::<ROTATION>().0) {
-        for (vector, to) in hadamard(s, block).into_iter().zip(to.chunks_exact_mut(S::LANES)) {
+    let mut largest = s.splat(0.0);
+    // `max` can drop a NaN, so it is carried apart, into the step.
+    let mut invalid = s.splat(0.0);
+    let mut all_rotated = [0.0; CHUNK];
+    for (block, to) in values.as_chunks().0.iter().zip(all_rotated.as_chunks_mut::<ROTATION>().0) {
+        let rotated = hadamard(s, block);
+        for (vector, to) in rotated.into_iter().zip(to.chunks_exact_mut(S::LANES)) {
+            largest = s.max(largest, s.abs(vector));
             s.store(to, vector);
         }
-    }
-    // Blocks join into larger ones, as far as they go into the chunk evenly.
-    let mut block = ROTATION;
-    while values.len().is_multiple_of(2 * block) {
-        for pair in rotated.chunks_exact_mut(2 * block) {
-            for low in (0..block).step_by(S::LANES) {
-                let (first, second) = (s.load(&pair[low..]), s.load(&pair[low + block..]));
-                s.store(&mut pair[low..], s.add(first, second));
-                s.store(&mut pair[low + block..], s.sub(first, second));
-            }
-        }
-        block *= 2;
-    }
-
-    // `max` can drop a NaN, so it is carried apart, into the step.
-    let (mut largest, mut invalid) = (s.splat(0.0), s.splat(0.0));
-    for block in rotated.as_chunks::<ROTATION>().0 {
-        for vector in block.chunks_exact(S::LANES) {
-            largest = s.max(largest, s.abs(s.load(vector)));
-        }
-        invalid = s.mul_add(s.load(block), s.splat(0.0), invalid);
+        invalid = s.mul_add(rotated[0], s.splat(0.0), invalid);
     }
     let largest = s.lanes(largest).into_iter().fold(1e-30, f32::max) + s.lanes(invalid)[0];
     let per_unit = 127.0 / largest;
     // Adding 1.5 · 2²³ rounds to an integer and leaves it in the low bits.
     let rounder = 12_582_912.0 + offset as f32;
-    for (byte, value) in bytes.iter_mut().zip(rotated) {
+    for (byte, value) in bytes.iter_mut().zip(&all_rotated[..values.len()]) {
         *byte = value.mul_add(per_unit, rounder).to_bits() as u8;
     }
-    largest / 127.0 / (block as f32).sqrt()
+    largest / 127.0 / (ROTATION as f32).sqrt()
 }
 
 /// The unnormalised transform, in the first `ROTATION / LANES` vectors.
