@@ -79,7 +79,7 @@ impl<S: Simd, F: Float> Pool<S, F> {
             output_row += run.rows.len();
         }
         let compute = |output| {
-            tasks.into_par_iter().for_each(|(run, head, output_row)| {
+            tasks.into_par_iter().with_max_len(1).for_each(|(run, head, output_row)| {
                 let context = self.simd.run(
                     #[inline(always)]
                     || self.gather(head, &run.context),

@@ -17,6 +17,9 @@ use crate::{Activation, Linear, LinearWeights};
 /// Most rows that pass through a panel together. Their packed inputs should stay in the second-level cache.
 const BLOCK_ROWS: usize = 44 * TILE_ROWS;
 
+/// Rows times panels in the largest share of work that another thread cannot take over.
+const SHARE_ROWS: usize = 2 * BLOCK_ROWS;
+
 /// The format of packed input rows.
 #[derive(Clone, Copy, PartialEq)]
 enum Input {
@@ -274,7 +277,10 @@ impl<S: Simd> Linear for PackedLinear<S> {
             expanded: Words::zeroed(if self.format == Format::Int4 { CHUNK * S::PANEL } else { 0 }),
         };
         let compute = |output| {
-            (0..rows.div_ceil(block_rows) * panels).into_par_iter().for_each_init(new_scratch, |scratch, task| {
+            // Short shares let a thread that is done help one that was held up, as by decoding a picture.
+            let tasks =
+                (0..rows.div_ceil(block_rows) * panels).into_par_iter().with_max_len((SHARE_ROWS / block_rows).max(1));
+            tasks.for_each_init(new_scratch, |scratch, task| {
                 let (first, panel) = (task / panels * block_rows, task % panels);
                 let block = first..rows.min(first + block_rows);
                 self.multiply(&words, packed.rows, block.clone(), panel, scratch);
