@@ -72,7 +72,8 @@ impl Plan {
         &self.runs
     }
 
-    pub(crate) fn output_rows(&self) -> usize {
+    /// Rows in the result of attention.
+    pub fn output_rows(&self) -> usize {
         self.runs.iter().map(|run| run.rows.len()).sum()
     }
 

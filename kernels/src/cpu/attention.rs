@@ -21,9 +21,11 @@ use crate::{Attention, Cache, Heads, Plan, Qkv, Run};
 
 /// Keys per block. Blocks count from the start of the sequence, however it was cut into runs.
 const KEY_BLOCK: usize = 16 * TILE_ROWS;
+const PAGE_SLOTS: usize = 64;
 const MAX_PANEL: usize = MAX_LANES * MAX_VECTORS;
 
-/// Keys and values as `[head][slot][key, value]`.
+/// Keys and values as `[page][head][slot][key, value]`. A head's entries lie together, and memory is touched only as
+/// the slots come into use.
 pub struct Pool<S, F> {
     simd: S,
     heads: Heads,
@@ -53,7 +55,7 @@ impl<S: Simd, F: Float> Cache for Pool<S, F> {
 
 impl<S: Simd, F: Float> Pool<S, F> {
     pub fn new(simd: S, heads: Heads, slots: usize) -> Self {
-        let words = vec![0.0; slots * 2 * heads.key_width() / F::PER_WORD];
+        let words = vec![0.0; slots.next_multiple_of(PAGE_SLOTS) * 2 * heads.key_width() / F::PER_WORD];
         Self { simd, heads, slots, words, format: PhantomData }
     }
 
@@ -64,7 +66,8 @@ impl<S: Simd, F: Float> Pool<S, F> {
 
     #[inline(always)]
     fn entry(&self, head: usize, slot: u32) -> usize {
-        (head * self.slots + slot as usize) * 2 * self.head_words()
+        let (page, slot) = (slot as usize / PAGE_SLOTS, slot as usize % PAGE_SLOTS);
+        ((page * self.heads.key_value + head) * PAGE_SLOTS + slot) * 2 * self.head_words()
     }
 
     fn store_and_attend(&mut self, qkv: &Qkv, plan: &Plan, causal: bool) -> Result<Tensor> {

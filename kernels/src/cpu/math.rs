@@ -8,6 +8,8 @@ use super::buffer::Floats;
 use super::simd::{MAX_LANES, Simd};
 use crate::{Activation, Norm};
 
+/// Adding 1.5 · 2²³ to a small number rounds it to an integer, and leaves that integer in the low bits.
+pub const ROUNDER: f32 = 12_582_912.0;
 /// The degree of polynomial at which [`exp2`] is as exact as f32.
 pub const FULL_DEGREE: usize = 6;
 
@@ -23,8 +25,8 @@ pub fn exp2<S: Simd>(s: S, x: S::V, degree: usize) -> S::V {
         }
         terms
     };
-    // Adding this rounds to an integer, and leaves that integer's biased exponent in the low bits.
-    let rounder = s.splat(12_582_912.0 + 127.0);
+    // The low bits then hold the biased exponent.
+    let rounder = s.splat(ROUNDER + 127.0);
     let x = s.max(s.splat(-127.0), x);
     let shifted = s.add(x, rounder);
     let fraction = s.sub(x, s.sub(shifted, rounder));
@@ -77,12 +79,18 @@ fn sum_of(values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
             *sum += term(value);
         }
     }
+    rest.iter().fold(fold_halves(sums, |a, b| a + b), |sum, &value| sum + term(value))
+}
+
+/// Combines the values in a tree, which vectorises where a chain would not.
+#[inline(always)]
+pub fn fold_halves(mut values: [f32; 32], combine: impl Fn(f32, f32) -> f32) -> f32 {
     for width in [16, 8, 4, 2, 1] {
         for lane in 0..width {
-            sums[lane] += sums[lane + width];
+            values[lane] = combine(values[lane], values[lane + width]);
         }
     }
-    rest.iter().fold(sums[0], |sum, &value| sum + term(value))
+    values[0]
 }
 
 pub struct RowNorm {

@@ -1,6 +1,8 @@
 //! Turning floats into 8-bit and 4-bit integers.
 
-use super::math::round_to_bf16;
+use std::ops::Add;
+
+use super::math::{ROUNDER, fold_halves, round_to_bf16};
 use super::pack::CHUNK;
 use super::simd::{MAX_LANES, Simd};
 use super::tile::Float;
@@ -32,8 +34,7 @@ pub fn to_bytes<S: Simd>(s: S, values: &[f32], offset: i32, bytes: &mut [u8]) ->
     }
     let largest = s.lanes(largest).into_iter().fold(1e-30, f32::max) + s.lanes(invalid)[0];
     let per_unit = 127.0 / largest;
-    // Adding 1.5 · 2²³ rounds to an integer and leaves it in the low bits.
-    let rounder = 12_582_912.0 + offset as f32;
+    let rounder = ROUNDER + offset as f32;
     for (byte, value) in bytes.iter_mut().zip(&all_rotated[..values.len()]) {
         *byte = value.mul_add(per_unit, rounder).to_bits() as u8;
     }
@@ -70,26 +71,40 @@ fn hadamard<S: Simd>(s: S, block: &[f32; ROTATION]) -> [S::V; 8] {
 /// One group of weights as sixteen evenly spaced levels, placed by least squares.
 #[inline(always)]
 pub fn to_nibbles(group: &[f32; NIBBLE_GROUP]) -> [f32; NIBBLE_GROUP_WORDS] {
-    let levels = |step: f32, lowest: f32| {
-        let per_unit = 1.0 / step.max(1e-30);
-        group.map(|weight| ((weight - lowest) * per_unit).round_ties_even().clamp(0.0, 15.0))
-    };
-    let (lowest, highest) = group.iter().fold((group[0], group[0]), |(low, high), &x| (low.min(x), high.max(x)));
-    let first_try = levels((highest - lowest) / 15.0, lowest);
+    const COUNT: f32 = NIBBLE_GROUP as f32;
+    let lowest = fold_halves(*group, |a, b| if a < b { a } else { b });
+    let highest = fold_halves(*group, |a, b| if a > b { a } else { b });
+    let first_try = levels(group, (highest - lowest) / 15.0, lowest);
 
-    let mean = |values: &[f32; NIBBLE_GROUP]| values.iter().sum::<f32>() / NIBBLE_GROUP as f32;
-    let (mean_level, mean_weight) = (mean(&first_try), mean(group));
-    let centred = first_try.map(|level| level - mean_level);
-    let covariance = mean(&std::array::from_fn(|index| centred[index] * group[index]));
-    let step = covariance / mean(&centred.map(|level| level * level)).max(1e-30);
-    let [step, lowest] = [step, mean_weight - step * mean_level].map(|value| u32::from(round_to_bf16(value)));
-
-    let mut words = [0; NIBBLE_GROUP_WORDS];
-    words[0] = step | lowest << 16;
-    for (index, level) in levels(f32::from_bits(step << 16), f32::from_bits(lowest << 16)).into_iter().enumerate() {
-        words[1 + index / 8] |= (level as u32) << (index % 8 * 4);
+    let (mut products, mut squares) = (first_try, first_try);
+    let mean_level = fold_halves(first_try, f32::add) / COUNT;
+    for index in 0..NIBBLE_GROUP {
+        let centred = first_try[index] - mean_level;
+        (products[index], squares[index]) = (centred * group[index], centred * centred);
     }
-    words.map(f32::from_bits)
+    let step = fold_halves(products, f32::add) / fold_halves(squares, f32::add).max(1e-30);
+    let lowest = fold_halves(*group, f32::add) / COUNT - step * mean_level;
+    let (step, lowest) = (u32::from(round_to_bf16(step)), u32::from(round_to_bf16(lowest)));
+
+    let mut words = [f32::from_bits(step | lowest << 16); NIBBLE_GROUP_WORDS];
+    let levels = levels(group, f32::from_bits(step << 16), f32::from_bits(lowest << 16));
+    for (word, eight) in words[1..].iter_mut().zip(levels.as_chunks::<8>().0) {
+        let mut bits = 0;
+        for (index, level) in eight.iter().enumerate() {
+            bits |= ((level + ROUNDER).to_bits() & 15) << (4 * index);
+        }
+        *word = f32::from_bits(bits);
+    }
+    words
+}
+
+#[inline(always)]
+fn levels(group: &[f32; NIBBLE_GROUP], step: f32, lowest: f32) -> [f32; NIBBLE_GROUP] {
+    let (mut levels, per_unit) = (*group, 1.0 / step.max(1e-30));
+    for level in &mut levels {
+        *level = ((*level - lowest) * per_unit).clamp(0.0, 15.0) + ROUNDER - ROUNDER;
+    }
+    levels
 }
 
 /// Expands a panel's groups of 4-bit weights into a panel of floats.
