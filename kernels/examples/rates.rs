@@ -1,4 +1,6 @@
-//! Prints the rate of single operations in GFLOP/s. Arguments: any of a device, a path, a number type and a quantization.
+//! Prints the rate of single operations in GFLOP/s.
+//!
+//! The arguments are any of a device, a path, a number type and a quantization.
 
 use std::time::Instant;
 

@@ -72,7 +72,8 @@ fn line(id: &Value, answer: Answer) -> Value {
         Err(failure) => json!({"id": id, "error": failure}),
         Ok(filled) if filled.distribution.is_empty() => json!({"id": id, "text": filled.stated}),
         Ok(filled) => {
-            json!({"id": id, "probs": filled.distribution.iter().map(|outcome| outcome.log_probability.exp()).collect::<Vec<_>>()})
+            let probabilities = filled.distribution.iter().map(|outcome| outcome.log_probability.exp());
+            json!({"id": id, "probs": probabilities.collect::<Vec<_>>()})
         }
     }
 }

@@ -52,7 +52,9 @@ pub fn run(Arguments { judge, variant, machine }: Arguments) -> Result<Outcome> 
         .map(|number_type| (number_type.to_string(), Some(number_type), None));
     let quantized = [Quantization::Q8, Quantization::Q4].map(|bits| (bits.to_string(), variant.dtype, Some(bits)));
     for (precision, number_type, quantization) in types.into_iter().chain(quantized) {
-        let needed = memory::needed(&source, &*machine.kernels(number_type, quantization)?)?;
+        // An older card has no bf16.
+        let Ok(kernels) = machine.kernels(number_type, quantization) else { continue };
+        let needed = memory::needed(&source, &*kernels)?;
         let verdict = if needed <= free { "fits" } else { "does not fit" };
         say("memory", format!("{precision:<5}{:>9}  {verdict}", ByteSize(needed).display().si().to_string()))?;
     }

@@ -7,6 +7,7 @@ use std::time::Instant;
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use imjudge_kernels::{DeviceChoice, Kernels, NumberType, Options, Quantization};
+use strum::VariantNames;
 
 use super::one_of;
 use crate::judge::{DEFAULT_JUDGE, LocalJudge, LocalOptions, Source, Weights};
@@ -30,12 +31,15 @@ pub struct Variant {
     #[arg(long)]
     pub adapter: Option<String>,
     /// The number type of the arithmetic. auto takes the fastest that the device has
-    #[arg(long, default_value = "auto")]
-    #[arg(value_parser = PossibleValuesParser::new(["auto", "f32", "bf16", "f16"]).map(|name| name.parse::<NumberType>().ok()))]
+    #[arg(long, default_value = "auto", value_parser = auto_or_number_type())]
     pub dtype: std::option::Option<NumberType>, // spelt out, so that clap takes `None` as a value
     /// Hold the weights in 8 or 4 bits
     #[arg(long, value_parser = one_of::<Quantization>())]
     pub quantize: Option<Quantization>,
+}
+
+fn auto_or_number_type() -> impl TypedValueParser<Value = Option<NumberType>> {
+    PossibleValuesParser::new(["auto"].iter().chain(NumberType::VARIANTS)).map(|name| name.parse().ok())
 }
 
 #[derive(clap::Args)]

@@ -4,6 +4,7 @@
 //! request take its next turn ([`reply`]).
 
 mod compute;
+mod read;
 mod reply;
 mod step;
 mod tree;
@@ -18,6 +19,7 @@ use rayon::prelude::*;
 
 use crate::query::{Answer, Failure, FailureKind};
 use compute::Computer;
+pub(crate) use read::LOGIT_ROWS;
 use reply::Reading;
 pub use reply::Reply;
 use step::{Placement, Step};

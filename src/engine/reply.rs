@@ -89,8 +89,11 @@ impl Reply {
             Reading::Branches(totals) => Some(self.choose(&totals)?),
             Reading::Likeliest { token, .. } => self.write(token, chat).map_err(unreadable)?,
             Reading::Distribution(row) => {
-                let token =
-                    self.sampler.as_mut().and_then(|sampler| sampler.sample(&row).ok()).ok_or_else(not_finite)?;
+                let token = self
+                    .sampler
+                    .as_mut()
+                    .and_then(|sampler| row.flatten_all().and_then(|row| sampler.sample(&row)).ok())
+                    .ok_or_else(not_finite)?;
                 self.write(token, chat).map_err(unreadable)?
             }
         };

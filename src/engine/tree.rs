@@ -1,4 +1,4 @@
-//! The prefix tree, which is also the allocator of the key-value pool: each node is one token, and its index is its slot.
+//! The prefix tree, which also allocates the key-value pool: each node is one token, and its index is its slot.
 //!
 //! Whoever holds a node also holds all its ancestors, and releases from the deepest up. So the node that has been idle
 //! longest never has children, and can be evicted.

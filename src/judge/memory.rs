@@ -7,7 +7,7 @@ use imjudge_kernels::{Kernels, free_memory};
 use imjudge_models::{DecoderConfig, Model};
 
 use super::Source;
-use crate::engine::Limits;
+use crate::engine::{LOGIT_ROWS, Limits};
 
 /// The smallest pool worth having: a large picture, a rubric and a reply.
 const MIN_SLOTS: usize = 2048;
@@ -27,7 +27,8 @@ fn bytes_per_slot(config: &DecoderConfig, kernels: &dyn Kernels) -> usize {
 /// Room for a step's activations and logits.
 fn working_bytes(config: &DecoderConfig, kernels: &dyn Kernels) -> usize {
     let per_row = 3 * config.mlp_width + 8 * config.width;
-    kernels.batch_rows() * per_row * kernels.dtype().size_in_bytes() + 3 * 128 * config.vocabulary * size_of::<f32>()
+    kernels.batch_rows() * per_row * kernels.dtype().size_in_bytes()
+        + 3 * LOGIT_ROWS * config.vocabulary * size_of::<f32>()
 }
 
 /// The least memory in which the judge runs. It needs the checkpoint's config alone.

@@ -34,7 +34,10 @@ impl Settings {
         }
         let options = |settings: &Self| {
             let Self { judge, max_pixels, readout, seed, .. } = settings;
-            json!({"--dtype": judge.dtype, "--quantize": judge.quantize, "--max-pixels": max_pixels, "--readout": readout, "--seed": seed})
+            json!({
+                "--dtype": judge.dtype, "--quantize": judge.quantize, "--max-pixels": max_pixels,
+                "--readout": readout, "--seed": seed,
+            })
         };
         compare("", &options(self), &options(wanted), &mut found);
         found

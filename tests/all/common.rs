@@ -206,7 +206,8 @@ pub fn project(count: usize) -> tempfile::TempDir {
         let pixel = |x: u32, y: u32| image::Rgb([(x * 6) as u8, (y * 7 + index as u32 * 40) as u8, (index * 23) as u8]);
         image::RgbImage::from_fn(40, 30, pixel).save(folder.path().join(format!("{index}.png"))).unwrap();
         let (id, generator) = (format!("p{}", index / 2), ["first", "second"][index % 2]);
-        serde_json::json!({"id": id, "generator": generator, "image": format!("{index}.png"), "prompt": format!("circle {id}")})
+        let (image, prompt) = (format!("{index}.png"), format!("circle {id}"));
+        serde_json::json!({"id": id, "generator": generator, "image": image, "prompt": prompt})
     };
     write_lines(folder.path().join("items.jsonl"), &(0..count).map(item).collect::<Vec<_>>());
     folder

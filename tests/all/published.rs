@@ -77,7 +77,10 @@ fn narrowed(name: &str) -> tempfile::TempDir {
             config["vision_config"][key] = json!(64);
         }
         let text = if config.get("text_config").is_some() { &mut config["text_config"] } else { config };
-        let sizes = json!({"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1, "num_key_value_heads": 1, "head_dim": 128});
+        let sizes = json!({
+            "hidden_size": 8, "intermediate_size": 8, "head_dim": 128,
+            "num_attention_heads": 1, "num_key_value_heads": 1,
+        });
         text.as_object_mut().unwrap().extend(sizes.as_object().unwrap().clone());
     });
     let shapes = Model::survey(&Checkpoint::open(folder.path()).unwrap()).unwrap().tensors;

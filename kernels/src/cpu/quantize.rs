@@ -14,7 +14,7 @@ pub const NIBBLE_GROUP: usize = 32;
 /// Words of such a group: its scale and offset as a bf16 pair, then eight weights a word.
 pub const NIBBLE_GROUP_WORDS: usize = 1 + NIBBLE_GROUP / 8;
 
-/// Rotates at most a chunk of `values` and rounds them to bytes, adding `offset` to each. Returns what one step is worth.
+/// Rotates at most a chunk of `values` and rounds them to bytes, adding `offset` to each. Returns a step's worth.
 ///
 /// Transformers have a few activations far larger than the rest, which would leave the rest no precision. A Hadamard
 /// rotation spreads each over its block. It is orthogonal, so applying it to the weights too keeps every product.

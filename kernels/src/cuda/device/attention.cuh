@@ -25,7 +25,8 @@ struct Attend {
 };
 
 // SIZE is the head size rounded up; the excess is zeros. Each warp takes STRIPS strips of 16 queries.
-template <class T, int SIZE, int STRIPS> DEVICE void attend(const Attend p) {
+template <class T, int SIZE, int STRIPS>
+DEVICE void attend(const Attend p) {
     // The extra 16 bytes put the eight rows of a matrix in different banks.
     constexpr int STRIDE = SIZE + 8, PIECES = SIZE / 8, QUERIES = 64 * STRIPS;
     static_assert(QUERIES <= 2 * KEY_BLOCK, "the queries pass through the room for keys and values");
@@ -64,7 +65,8 @@ template <class T, int SIZE, int STRIPS> DEVICE void attend(const Attend p) {
     for (unsigned piece = threadIdx.x; piece < QUERIES * PIECES; piece += THREADS) {
         const unsigned query = piece / PIECES, column = piece % PIECES * 8;
         const bool present = query < count && column < p.size;
-        start_copy(staged + query * STRIDE + column, p.queries + (present ? place(tile.first_row, query) + column : 0), present);
+        start_copy(staged + query * STRIDE + column, p.queries + (present ? place(tile.first_row, query) + column : 0),
+                   present);
     }
     await_copies();
     __syncthreads();
@@ -73,7 +75,8 @@ template <class T, int SIZE, int STRIPS> DEVICE void attend(const Attend p) {
     for (int strip = 0; strip < STRIPS; strip++) {
 #pragma unroll
         for (int d = 0; d < SIZE / 16; d++) {
-            load_matrices(queries[strip][d], staged + (warp_first + 16 * strip + lane % 16) * STRIDE + 16 * d + lane / 16 * 8);
+            load_matrices(queries[strip][d],
+                          staged + (warp_first + 16 * strip + lane % 16) * STRIDE + 16 * d + lane / 16 * 8);
         }
     }
     __syncthreads();
@@ -123,7 +126,8 @@ template <class T, int SIZE, int STRIPS> DEVICE void attend(const Attend p) {
                     const unsigned seen = visible_keys(warp_first + 16 * strip + 8 * row + own_row);
 #pragma unroll
                     for (int i = 0; i < KEY_BLOCK / 4; i++) {
-                        if (first + i / 2 * 8 + own_column + i % 2 >= seen) scores[strip][i / 2][2 * row + i % 2] = -INFINITY;
+                        if (first + i / 2 * 8 + own_column + i % 2 >= seen)
+                            scores[strip][i / 2][2 * row + i % 2] = -INFINITY;
                     }
                 }
                 float peak = -INFINITY;
@@ -152,7 +156,8 @@ template <class T, int SIZE, int STRIPS> DEVICE void attend(const Attend p) {
             for (int strip = 0; strip < STRIPS; strip++) {
 #pragma unroll
                 for (int i = 0; i < 4; i++) {
-                    weights[strip][i] = T::pack(scores[strip][2 * k + i / 2][i % 2 * 2], scores[strip][2 * k + i / 2][i % 2 * 2 + 1]);
+                    weights[strip][i] =
+                        T::pack(scores[strip][2 * k + i / 2][i % 2 * 2], scores[strip][2 * k + i / 2][i % 2 * 2 + 1]);
                 }
             }
 #pragma unroll

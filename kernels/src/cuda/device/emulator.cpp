@@ -20,9 +20,15 @@
 
 using std::min;
 
-struct alignas(8) uint2 { unsigned x, y; };
-struct alignas(16) uint4 { unsigned x, y, z, w; };
-struct alignas(16) float4 { float x, y, z, w; };
+struct alignas(8) uint2 {
+    unsigned x, y;
+};
+struct alignas(16) uint4 {
+    unsigned x, y, z, w;
+};
+struct alignas(16) float4 {
+    float x, y, z, w;
+};
 
 namespace {
 
@@ -51,7 +57,9 @@ struct Thread {
     unsigned exchanges;
 };
 
-struct Index { unsigned x, y; };
+struct Index {
+    unsigned x, y;
+};
 thread_local Index threadIdx, blockIdx;
 thread_local std::vector<Thread> threads(BLOCK_THREADS);
 thread_local ucontext_t scheduler;
@@ -72,12 +80,18 @@ auto exchange(const Offer& offer) {
     const unsigned turn = threads[threadIdx.x].exchanges++ % 2;
     threads[threadIdx.x].offers[turn] = offer;
     wait_as(AWAITING_WARP);
-    return [warp = &threads[threadIdx.x / 32 * 32], turn](unsigned lane) -> const Offer& { return warp[lane].offers[turn]; };
+    return [warp = &threads[threadIdx.x / 32 * 32], turn](unsigned lane) -> const Offer& {
+        return warp[lane].offers[turn];
+    };
 }
 
-template <class To, class From> To bits_as(From from) { return __builtin_bit_cast(To, from); }
+template <class To, class From>
+To bits_as(From from) {
+    return __builtin_bit_cast(To, from);
+}
 
-template <class T> struct Narrow {
+template <class T>
+struct Narrow {
     static unsigned pack(float low, float high) { return T::narrow(low) | unsigned(T::narrow(high)) << 16; }
 
     static void mma(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
@@ -129,7 +143,8 @@ void start_copy(unsigned short* to, const unsigned short* from, bool present) {
 }
 
 void await_copies() {
-    for (const Copy copy : threads[threadIdx.x].copies) copy.from ? std::memcpy(copy.to, copy.from, 16) : std::memset(copy.to, 0, 16);
+    for (const Copy copy : threads[threadIdx.x].copies)
+        copy.from ? std::memcpy(copy.to, copy.from, 16) : std::memset(copy.to, 0, 16);
     threads[threadIdx.x].copies.clear();
 }
 
@@ -167,16 +182,19 @@ void run_thread() {
 // Runs a warp up to the next barrier, or to its end, and says which.
 State run_warp(unsigned first) {
     for (;;) {
-        for (threadIdx.x = first; threadIdx.x < first + 32; threadIdx.x++) swapcontext(&scheduler, &threads[threadIdx.x].context);
+        for (threadIdx.x = first; threadIdx.x < first + 32; threadIdx.x++)
+            swapcontext(&scheduler, &threads[threadIdx.x].context);
         const State state = threads[first].state;
-        for (unsigned lane = 0; lane < 32; lane++) require(threads[first + lane].state == state, "a warp's lanes parted");
+        for (unsigned lane = 0; lane < 32; lane++)
+            require(threads[first + lane].state == state, "a warp's lanes parted");
         if (state != AWAITING_WARP) return state;
     }
 }
 
 }  // namespace
 
-extern "C" void imjudge_emulate_block(const char* name, const void* parameters, std::size_t bytes, unsigned x, unsigned y) {
+extern "C" void imjudge_emulate_block(const char* name, const void* parameters, std::size_t bytes, unsigned x,
+                                      unsigned y) {
     const auto is_named = [&](const Kernel& kernel) { return std::strcmp(kernel.name, name) == 0; };
     current_kernel = std::find_if(std::begin(KERNELS), std::end(KERNELS), is_named);
     require(current_kernel != std::end(KERNELS), "no kernel has this name");
@@ -191,6 +209,7 @@ extern "C" void imjudge_emulate_block(const char* name, const void* parameters, 
     }
     for (State state = RUNNING; state != FINISHED;) {
         state = run_warp(0);
-        for (unsigned first = 32; first < BLOCK_THREADS; first += 32) require(run_warp(first) == state, "a warp missed a barrier");
+        for (unsigned first = 32; first < BLOCK_THREADS; first += 32)
+            require(run_warp(first) == state, "a warp missed a barrier");
     }
 }

@@ -12,7 +12,8 @@ struct Four {
     float at[4];
 };
 
-template <class T> DEVICE Four load_four(const Half* row, unsigned column, unsigned width) {
+template <class T>
+DEVICE Four load_four(const Half* row, unsigned column, unsigned width) {
     Four four;
     if (width % 4 == 0 && column < width) {
         const uint2 words = *reinterpret_cast<const uint2*>(row + column);
@@ -37,7 +38,8 @@ DEVICE Four load_four_floats(const float* row, unsigned column, unsigned width) 
     return four;
 }
 
-template <class T> DEVICE void store_four(Half* row, unsigned column, unsigned width, const Four& four) {
+template <class T>
+DEVICE void store_four(Half* row, unsigned column, unsigned width, const Four& four) {
     if (width % 4 == 0 && column < width) {
         *reinterpret_cast<uint2*>(row + column) = {T::pack(four.at[0], four.at[1]), T::pack(four.at[2], four.at[3])};
     } else {
@@ -49,7 +51,8 @@ template <class T> DEVICE void store_four(Half* row, unsigned column, unsigned w
 }
 
 // The sum over each aligned group of LANES lanes. The whole warp must call it.
-template <int LANES> DEVICE float lane_sum(float value) {
+template <int LANES>
+DEVICE float lane_sum(float value) {
 #pragma unroll
     for (int mask = LANES / 2; mask > 0; mask /= 2) value += from_lane_xor(value, mask);
     return value;
@@ -73,7 +76,8 @@ struct Normalize {
 };
 
 // One block for each row.
-template <class T> DEVICE void normalize(const Normalize p) {
+template <class T>
+DEVICE void normalize(const Normalize p) {
     __shared__ float partial[2][THREADS / 32];
     const Half* input = p.input + Offset(blockIdx.x) * p.width;
     float mean = 0.0f, scale = 1.0f;
@@ -119,12 +123,15 @@ struct Activate {
 
 DEVICE float activated(float x, Activation activation) {
     if (activation == GELU) return 0.5f * x * (1.0f + erff(x * 0.7071067812f));
-    const float slope = activation == SILU ? 1.0f : activation == QUICK_GELU ? 1.702f : 1.5957691216f + 0.0713548163f * x * x;
+    const float slope = activation == SILU         ? 1.0f
+                        : activation == QUICK_GELU ? 1.702f
+                                                   : 1.5957691216f + 0.0713548163f * x * x;
     return __fdividef(x, 1.0f + fast_exp2(fminf(-LOG2_E * slope * x, 100.0f)));
 }
 
 // One block for each row.
-template <class T> DEVICE void activate(const Activate p) {
+template <class T>
+DEVICE void activate(const Activate p) {
     const Offset row = Offset(blockIdx.x) * p.width;
     const Half* __restrict__ input = p.input + (p.gated ? 2 * row : row);
     Half* __restrict__ output = p.output + row;
@@ -149,7 +156,8 @@ struct Dequantize {
 };
 
 // One thread for every eight weights.
-template <class T> DEVICE void dequantize(const Dequantize p) {
+template <class T>
+DEVICE void dequantize(const Dequantize p) {
     const unsigned first = 8 * (blockIdx.x * THREADS + threadIdx.x), within = first % 32;
     if (first >= p.count) return;
     const Half* block = p.blocks + Offset(first / 32) * (p.bits == 8 ? 17 : 10);
@@ -157,7 +165,8 @@ template <class T> DEVICE void dequantize(const Dequantize p) {
     unsigned words[4];
 #pragma unroll
     for (int i = 0; i < 4; i++) {
-        const unsigned pair = p.bits == 8 ? block[1 + within / 2 + i] : block[2 + within % 16 / 2 + i] >> (within / 16 * 4);
+        const unsigned pair =
+            p.bits == 8 ? block[1 + within / 2 + i] : block[2 + within % 16 / 2 + i] >> (within / 16 * 4);
         const int low = p.bits == 8 ? int((signed char)pair) : int(pair & 15);
         const int high = p.bits == 8 ? int((signed char)(pair >> 8)) : int(pair >> 8 & 15);
         words[i] = T::pack(low * step + offset, high * step + offset);
@@ -179,11 +188,13 @@ struct RotateAndStore {
 };
 
 // One block for each row, and 16 lanes for each head. A lane takes four elements of each half of the head.
-template <class T> DEVICE void rotate_and_store(const RotateAndStore p) {
+template <class T>
+DEVICE void rotate_and_store(const RotateAndStore p) {
     const unsigned row = blockIdx.x, half = p.size / 2, column = 4 * (threadIdx.x % 16);
     const unsigned heads = p.query_heads + 2 * p.key_heads;
     const Offset slot = p.slots ? p.slots[row] : row;
-    const Four cos = p.cos ? load_four_floats(p.cos + Offset(row) * half, column, half) : Four{{1.0f, 1.0f, 1.0f, 1.0f}};
+    const Four cos =
+        p.cos ? load_four_floats(p.cos + Offset(row) * half, column, half) : Four{{1.0f, 1.0f, 1.0f, 1.0f}};
     const Four sin = p.sin ? load_four_floats(p.sin + Offset(row) * half, column, half) : Four{};
     for (unsigned first = 0; first < heads; first += THREADS / 16) {
         const unsigned head = first + threadIdx.x / 16;
