@@ -50,7 +50,11 @@ impl Repository {
             let repository = client.model(&self.owner, &self.name);
             let request =
                 repository.snapshot_download().revision(commit.unwrap_or(&self.revision)).allow_patterns(files);
-            request.progress(Downloading::new(self)).send()
+            let progress = Downloading::new(self);
+            let bar = progress.bar.clone();
+            let snapshot = request.progress(progress).send();
+            bar.finish_and_clear();
+            snapshot
         };
         download().with_context(|| format!("`{self}` is not a folder here, and cannot be downloaded from the hub"))
     }
@@ -74,18 +78,19 @@ impl ProgressHandler for Downloading {
     fn on_progress(&self, event: &ProgressEvent) {
         let (ProgressEvent::Download(event), Ok(mut received)) = (event, self.received.lock()) else { return };
         match event {
-            DownloadEvent::Start { total_bytes, .. } => {
+            // The first start is that of all the files. Each file may then have a start and an end of its own.
+            DownloadEvent::Start { total_bytes, .. } if self.bar.length().is_none() => {
                 if self.bar.is_hidden() && *total_bytes > 50_000_000 {
                     log::info!("{}: {}", self.bar.message(), bytesize::ByteSize(*total_bytes).display().si());
                 }
                 self.bar.set_length(*total_bytes);
             }
+            DownloadEvent::Start { .. } | DownloadEvent::Complete => {}
             DownloadEvent::Progress { files } => {
                 let under_way = files.iter().filter(|file| file.status == FileStatus::InProgress);
                 received.0.extend(under_way.map(|file| (file.filename.clone(), file.bytes_completed)));
             }
             DownloadEvent::AggregateProgress { bytes_completed, .. } => received.1 = *bytes_completed,
-            DownloadEvent::Complete => return self.bar.finish_and_clear(),
         }
         self.bar.set_position(received.0.values().sum::<u64>().max(received.1));
     }

@@ -186,7 +186,7 @@ pub fn obliging(family: &str) -> tempfile::TempDir {
                 row[0] = if digits.contains(&id) {
                     0.0
                 } else if words.contains(&id) {
-                    0.15
+                    0.3
                 } else {
                     -2.0
                 };
