@@ -12,7 +12,7 @@ use imjudge_kernels::{Activation, Heads, NormKind, Options, Qkv, select};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> Result<()> {
-    let mut options = Options::default();
+    let mut options = Options { path: std::env::var("IMJUDGE_KERNELS").ok(), ..Options::default() };
     for argument in std::env::args().skip(1) {
         match (argument.parse(), argument.parse(), argument.parse()) {
             (Ok(device), _, _) => options.device = device,

@@ -172,10 +172,10 @@ unsafe impl Simd for Avx2 {
         permute(a, indices) => _mm256_permutevar8x32_ps(a, cast!(indices));
         keep_if_le(a, b, value) =>
             _mm256_blendv_ps(_mm256_set1_ps(f32::NEG_INFINITY), value, _mm256_cmp_ps::<_CMP_LE_OQ>(a, b));
-        // Moving the input's sign to the weight keeps each pair's sum within 16 bits.
+        // Moving the weight's sign to the input keeps each pair's sum within 16 bits.
         dot_bytes(sums, inputs, weights) => {
-            let signed = _mm256_sign_epi8(cast!(weights), cast!(inputs));
-            let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(cast!(inputs)), signed);
+            let signed = _mm256_sign_epi8(cast!(inputs), cast!(weights));
+            let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(cast!(weights)), signed);
             cast!(_mm256_add_epi32(cast!(sums), _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))))
         };
     }
