@@ -15,7 +15,7 @@ const DEFAULT_GENERATOR: &str = "default";
 
 pub(super) fn read(path: &Path, task: Option<Task>, input: &mut Input) -> Result<Vec<Found>> {
     let mut found = Vec::new();
-    let folder = std::path::absolute(path)?.with_file_name("");
+    let folder = folder_of(path)?;
     for line in read_objects(path)? {
         let (number, object) = line?;
         let place = format!("{}, line {number}", path.display());
@@ -52,6 +52,11 @@ pub fn read_item(object: Object, folder: &Path, default_task: Option<Task>) -> R
     };
     item.task = task.transpose()?.or(default_task).unwrap_or(item.implied_task());
     Ok(Item { extra: fields.object, ..item })
+}
+
+/// The folder that the paths inside a file are relative to.
+pub fn folder_of(file: &Path) -> Result<PathBuf> {
+    Ok(std::path::absolute(file)?.with_file_name(""))
 }
 
 /// A manifest written on Windows separates folders with backslashes.

@@ -13,7 +13,7 @@ use anyhow::{Result, bail};
 use crate::Item;
 use crate::item::Task;
 pub use lines::{read_objects, read_text};
-pub use manifest::read_item;
+pub use manifest::{folder_of, read_item};
 
 #[derive(Debug, Default)]
 pub struct Input {

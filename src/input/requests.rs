@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::lines::{Object, read_objects};
-use super::manifest::resolve;
+use super::manifest::{folder_of, resolve};
 use crate::query::{Failure, FailureKind, Form, Part, Query, Sampling, SlotKind};
 
 const DEFAULT_MAX_TOKENS: usize = 256;
@@ -34,7 +34,7 @@ enum WrittenPart {
 
 /// Each line's id, as it was written or else its number, and its query.
 pub fn read(path: &Path) -> Result<impl Iterator<Item = Result<(Value, Result<Query, Failure>)>>> {
-    let folder = std::path::absolute(path)?.with_file_name("");
+    let folder = folder_of(path)?;
     Ok(read_objects(path)?.map(move |line| {
         let (number, object) = line?;
         let id = object.as_ref().ok().and_then(|object| object.get("id")).cloned().unwrap_or(number.into());

@@ -10,6 +10,7 @@ use hf_hub::progress::{DownloadEvent, FileStatus, ProgressEvent, ProgressHandler
 use indicatif::{ProgressBar, ProgressStyle};
 use regex::Regex;
 
+#[derive(Clone)]
 pub struct Repository {
     owner: String,
     name: String,

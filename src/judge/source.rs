@@ -14,6 +14,7 @@ use super::hub::{Repository, is_offline_by_environment};
 use super::memory;
 
 /// A folder, or a repository with its snapshot in the cache.
+#[derive(Clone)]
 struct Place {
     name: String,
     folder: PathBuf,
@@ -102,7 +103,7 @@ impl Source {
         let mut base = Place::open(judge, offline)?;
         let mut adapter = adapter.map(|name| Place::open(name, offline)).transpose()?;
         if base.has(ADAPTER_CONFIG) {
-            let own = Place::open(judge, offline)?;
+            let own = base.clone();
             ensure!(adapter.as_ref().is_none_or(|other| other.folder == own.folder), "{judge} already has an adapter");
             // A pulled folder holds the base model beside the adapter.
             if !(base.has("config.json") && (base.has(INDEX_FILE) || base.has("model.safetensors"))) {

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::rubric::{Reasoning, Request, Rubric};
 use super::wording::{field, fill, images};
 use crate::Item;
-use crate::input::{read_item, read_objects};
+use crate::input::{folder_of, read_item, read_objects};
 use crate::query::Part;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,7 +43,7 @@ struct Rating {
 impl Examples {
     /// Reads a manifest whose lines also hold a rating under a request's name.
     pub fn read(path: &Path, rubric: &Rubric) -> Result<Self> {
-        let folder = std::path::absolute(path)?.with_file_name("");
+        let folder = folder_of(path)?;
         let mut examples = Vec::new();
         for line in read_objects(path)? {
             let (number, object) = line?;

@@ -29,7 +29,7 @@ fn answer_groups(
         groups.iter().enumerate().flat_map(|(group, queries)| (0..queries.len()).map(move |place| (group, place)));
     let places: Vec<_> = places.collect();
     let mut answers: Vec<Vec<Option<Answer>>> = groups.iter().map(|queries| vec![None; queries.len()]).collect();
-    judge.answer(&groups.concat(), &mut |index, answer| {
+    judge.answer(&groups.into_iter().flatten().collect::<Vec<_>>(), &mut |index, answer| {
         let (group, place) = places[index];
         answers[group][place] = Some(answer);
         if answers[group].contains(&None) {
