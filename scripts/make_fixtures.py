@@ -1,6 +1,7 @@
 """Writes tests/fixtures: pictures, small random checkpoints and adapters, and what transformers makes of them.
 
 make_fixtures.py tiny              the checkpoints that the tests without a network use
+make_fixtures.py text              the same for the models of text alone
 make_fixtures.py smolvlm           the answers of the real SmolVLM-500M
 make_fixtures.py published FOLDER  the sizes and token ids that the published files in FOLDER give
 """
@@ -102,6 +103,32 @@ def tiny() -> None:
     )
 
 
+class TextProcessor:
+    """Gives a tokenizer the interface of a vision model's processor."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self.tokenizer, self.decode = tokenizer, tokenizer.decode
+
+    def apply_chat_template(self, messages: list[Json], **options: Any) -> Any:
+        plain = [{**one, "content": "".join(part["text"] for part in one["content"])} for one in messages]
+        return self.tokenizer.apply_chat_template(plain, enable_thinking=False, **options)
+
+    def __call__(self, text: list[str], **_: Any) -> Any:
+        return self.tokenizer(text, return_tensors="pt")
+
+
+def text() -> None:
+    for name, (config, tokenizer) in tiny_models.text_families().items():
+        torch.manual_seed(0)
+        model = tf.AutoModelForCausalLM.from_config(config)
+        tiny_models.randomize(model.named_parameters())
+        model.to(torch.bfloat16).save_pretrained(FIXTURES / name)
+        tokenizer.save_pretrained(FIXTURES / name)
+        compact_json(FIXTURES / name)
+        saved = tf.AutoModelForCausalLM.from_pretrained(FIXTURES / name, dtype=torch.float32)
+        write_answers(name, saved, TextProcessor(tokenizer), [one for one in requests(8) if "no image" in one["id"]])
+
+
 def smolvlm() -> None:
     name = "HuggingFaceTB/SmolVLM-500M-Instruct"
     model = tf.AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32)
@@ -159,7 +186,7 @@ def sizes(published: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=["tiny", "smolvlm", "published"])
+    parser.add_argument("what", choices=["tiny", "text", "smolvlm", "published"])
     parser.add_argument("folder", nargs="?", type=Path)
     arguments = parser.parse_args()
     FIXTURES.mkdir(parents=True, exist_ok=True)
@@ -167,7 +194,7 @@ def main() -> None:
         tokens(arguments.folder)
         sizes(arguments.folder)
     else:
-        {"tiny": tiny, "smolvlm": smolvlm}[arguments.what]()
+        {"tiny": tiny, "text": text, "smolvlm": smolvlm}[arguments.what]()
 
 
 if __name__ == "__main__":

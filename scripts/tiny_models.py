@@ -27,6 +27,10 @@ LLAVA_TEMPLATE = (
     "{% endfor %}{% for p in m.content if p.type == 'text' %}{% generation %}{{ p.text }} {% endgeneration %}"
     "{% endfor %}{% endfor %}ASSISTANT:"
 )
+TEXT_TEMPLATE = (
+    "{% for m in messages %}{{ '<|im_start|>' + m.role + '\\n' + m.content + '<|im_end|>\\n' }}{% endfor %}"
+    "<|im_start|>assistant\n{% if enable_thinking is false %}Now: {% endif %}"
+)
 ONEVISION_TEMPLATE = QWEN_TEMPLATE.replace("<|vision_start|><|image_pad|><|vision_end|>", "<image>")
 
 DECODER = {
@@ -161,6 +165,19 @@ def families() -> dict[str, tuple[Any, Any]]:
         "llava-1.5": llava("Llava", tf.CLIPImageProcessor),
         "llava-next": llava("LlavaNext", tf.LlavaNextImageProcessor, image_grid_pinpoints=canvases),
         "llava-onevision": onevision(),
+    }
+
+
+def text_families() -> dict[str, tuple[Any, Any]]:
+    """Each text-only family's config and tokenizer."""
+    tokenizer = byte_tokenizer(tf.Qwen2Tokenizer, "<|im_end|>", [])
+    tokenizer.chat_template = TEXT_TEMPLATE
+    slowed = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 32}
+    rope = {"rope_type": "llama3", "rope_theta": 100.0, **slowed}
+    return {
+        "llama-text": (tf.LlamaConfig(**decoder(tokenizer, rope_parameters=rope)), tokenizer),
+        "qwen2-text": (tf.Qwen2Config(**decoder(tokenizer)), tokenizer),
+        "qwen3-text": (tf.Qwen3Config(**decoder(tokenizer, head_dim=24, tie_word_embeddings=True)), tokenizer),
     }
 
 

@@ -48,6 +48,8 @@ pub struct Item {
     pub id: String,
     pub generator: String,
     pub task: Task,
+    /// Empty in a run that was imported without its pictures.
+    #[serde(default, skip_serializing_if = "is_empty")]
     pub image: PathBuf,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prompt: Option<String>,
@@ -68,12 +70,45 @@ pub struct Item {
     pub extra: Map<String, Value>,
 }
 
-/// Task, generator and id.
-pub type Key = (Task, String, String);
+fn is_empty(path: &Path) -> bool {
+    path.as_os_str().is_empty()
+}
+
+/// A hash of task, generator and id, which together name an item.
+pub type Key = u128;
+
+/// A field's name without regard to letter case, spaces and dashes.
+pub fn plain_name(name: &str) -> String {
+    name.trim().replace([' ', '-'], "_").to_lowercase()
+}
+
+/// A value as the text that a user would type. `None` for null and for a blank.
+pub fn text_of(value: &Value) -> Option<String> {
+    match value {
+        Value::Null => None,
+        Value::String(text) => Some(text.clone()).filter(|text| !text.trim().is_empty()),
+        other => Some(other.to_string()),
+    }
+}
 
 impl Item {
     pub fn key(&self) -> Key {
-        (self.task, self.generator.clone(), self.id.clone())
+        self.key_with(&self.id)
+    }
+
+    pub(crate) fn key_with(&self, id: &str) -> Key {
+        crate::hash::of(&(self.task, &self.generator, id))
+    }
+
+    /// One of the input's other fields, in any letter case. `None` for null and for a blank.
+    pub fn other(&self, name: &str) -> Option<&Value> {
+        let like = || self.extra.iter().find(|(key, _)| plain_name(key) == plain_name(name)).map(|(_, value)| value);
+        let is_blank = |value: &Value| value.is_null() || value.as_str().is_some_and(|text| text.trim().is_empty());
+        self.extra.get(name).or_else(like).filter(|value| !is_blank(value))
+    }
+
+    pub fn other_text(&self, name: &str) -> Option<String> {
+        text_of(self.other(name)?)
     }
 
     /// The task that the fields present point to.
@@ -93,5 +128,10 @@ impl Item {
     /// The pictures that a judge may be shown. The mask never is.
     pub fn pictures(&self) -> impl Iterator<Item = &Path> {
         self.source.iter().chain(&self.subjects).chain(&self.control).chain([&self.image]).map(PathBuf::as_path)
+    }
+
+    pub fn paths_mut(&mut self) -> impl Iterator<Item = &mut PathBuf> {
+        let inputs = self.source.iter_mut().chain(&mut self.subjects).chain(&mut self.control);
+        inputs.chain(&mut self.mask).chain([&mut self.image])
     }
 }

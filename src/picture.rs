@@ -1,9 +1,11 @@
 //! Picture files as the pixels that a person would see.
 
-use std::io::BufReader;
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
+use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Rgb, RgbImage};
 use imjudge_models::{Filter, resize};
 
@@ -21,26 +23,96 @@ pub fn check_file(path: &Path) -> Result<()> {
     Ok(())
 }
 
+fn reader(path: &Path) -> Result<ImageReader<BufReader<fs_err::File>>> {
+    let mut file = BufReader::new(fs_err::File::open(path)?);
+    if let Some(name) = unreadable_format(file.fill_buf()?) {
+        bail!("it is {name}; convert it to PNG, JPEG, WebP, TIFF, BMP or GIF");
+    }
+    Ok(ImageReader::new(file).with_guessed_format()?)
+}
+
+/// Files that users have under a picture's name, and that the decoders would only call unknown.
+fn unreadable_format(start: &[u8]) -> Option<&'static str> {
+    let text = start.trim_ascii_start();
+    Some(match start {
+        [] => "an empty file",
+        [_, _, _, _, b'f', b't', b'y', b'p', b'a', b'v', b'i', ..] => "AVIF",
+        [_, _, _, _, b'f', b't', b'y', b'p', b'h', b'e', ..]
+        | [_, _, _, _, b'f', b't', b'y', b'p', b'm', b'i' | b's', b'f', ..] => "HEIC",
+        [_, _, _, _, b'f', b't', b'y', b'p', ..] => "a video",
+        [0xFF, 0x0A, ..] | [0, 0, 0, 12, b'J', b'X', b'L', ..] => "JPEG XL",
+        [0, 0, 0, 12, b'j', b'P', ..] => "JPEG 2000",
+        [b'8', b'B', b'P', b'S', ..] => "a Photoshop file",
+        [b'%', b'P', b'D', b'F', ..] => "a PDF",
+        _ if text.starts_with(b"version https://git-lfs") => "a Git LFS pointer in place of the picture",
+        _ if text.starts_with(b"<") && text.windows(4).any(|tag| tag == b"<svg") => "SVG",
+        _ if text.starts_with(b"<") => "an HTML or XML page",
+        _ => return None,
+    })
+}
+
+fn with_decoder<T>(
+    path: &Path,
+    read: impl FnOnce(Box<dyn ImageDecoder>, Option<ImageFormat>) -> Result<T>,
+) -> Result<T> {
+    check_file(path)?;
+    let decode = || {
+        let reader = reader(path)?;
+        let (format, decoder) = (reader.format(), reader.into_decoder()?);
+        check_size(decoder.dimensions().0.into(), decoder.dimensions().1.into())?;
+        read(Box::new(decoder), format)
+    };
+    decode().with_context(|| format!("cannot read the picture {}", path.display()))
+}
+
 /// Upright, 8-bit RGB, with transparency flattened on white. The format is told by the content.
 pub fn open(path: &Path) -> Result<RgbImage> {
-    check_file(path)?;
-    let file = BufReader::new(fs_err::File::open(path)?);
-    let decode = || {
-        let reader = ImageReader::new(file).with_guessed_format()?;
+    open_upright(path).map(flatten)
+}
+
+pub fn open_upright(path: &Path) -> Result<DynamicImage> {
+    with_decoder(path, |mut decoder, format| {
         // The JPEG decoder would fill the missing part with grey, and say nothing.
-        ensure!(
-            reader.format() != Some(ImageFormat::Jpeg) || jpeg_has_its_end(&fs_err::read(path)?),
-            "the file is cut short"
-        );
-        let mut decoder = reader.into_decoder()?;
-        let (width, height) = decoder.dimensions();
-        check_size(width.into(), height.into())?;
+        ensure!(format != Some(ImageFormat::Jpeg) || jpeg_has_its_end(&fs_err::read(path)?), "the file is cut short");
         let orientation = decoder.orientation()?;
         let mut image = DynamicImage::from_decoder(decoder)?;
         image.apply_orientation(orientation);
-        anyhow::Ok(flatten(image))
-    };
-    decode().with_context(|| format!("cannot read the picture {}", path.display()))
+        Ok(image)
+    })
+}
+
+/// The upright width and height, from the header.
+pub fn size(path: &Path) -> Result<[u32; 2]> {
+    use Orientation::{Rotate90, Rotate90FlipH, Rotate270, Rotate270FlipH};
+    with_decoder(path, |mut decoder, _| {
+        let (width, height) = decoder.dimensions();
+        let is_on_its_side = matches!(decoder.orientation()?, Rotate90 | Rotate270 | Rotate90FlipH | Rotate270FlipH);
+        Ok(if is_on_its_side { [height, width] } else { [width, height] })
+    })
+}
+
+/// A size of the same shape, and of at most `max_pixels`.
+pub fn size_within(size: [u32; 2], max_pixels: u64) -> [u32; 2] {
+    let scale = (max_pixels as f64 / f64::from(size[0]) / f64::from(size[1])).sqrt().min(1.0);
+    size.map(|side| ((f64::from(side) * scale) as u32).max(1))
+}
+
+/// Saves a picture that came inside another file or a request, under the hash of its content.
+pub fn save_bytes(bytes: &[u8], folder: &Path) -> Result<PathBuf> {
+    let extension = image::guess_format(bytes).map_or("bin", |format| format.extensions_str()[0]);
+    let path = folder.join(crate::hash::to_text(crate::hash::of_bytes(bytes))).with_extension(extension);
+    if std::fs::metadata(&path).map_or(true, |file| file.len() != bytes.len() as u64) {
+        fs_err::create_dir_all(folder)?;
+        fs_err::write(&path, bytes)?;
+    }
+    Ok(path)
+}
+
+/// The bytes in base64 text, or in a data URL. Some trainers leave out its subtype.
+pub fn from_base64(text: &str) -> Result<Vec<u8>> {
+    let data = text.strip_prefix("data:").map_or(Some(text), |url| url.split_once(";base64,").map(|(_, data)| data));
+    let data = data.context("a data URL must be in base64")?.trim().trim_end_matches('=');
+    BASE64_STANDARD_NO_PAD.decode(data).context("the picture is not valid base64")
 }
 
 /// Whether an end marker follows the header segments. Those are skipped, since a thumbnail in one has its own.

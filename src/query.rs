@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq)]
+pub use crate::form::{Form, Shape, Slot, SlotKind};
+
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Query {
     pub parts: Vec<Part>,
     pub form: Form,
@@ -12,6 +14,14 @@ pub struct Query {
     pub may_merge_images: bool,
     /// `None` always takes the most likely value or token.
     pub sampling: Option<Sampling>,
+    pub extra: Extra,
+}
+
+impl Query {
+    /// The files of each picture.
+    pub fn pictures(&self) -> impl DoubleEndedIterator<Item = &Vec<PathBuf>> {
+        self.parts.iter().filter_map(Part::files)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -19,63 +29,72 @@ pub enum Part {
     Text(String),
     /// One picture: a file, or several side by side.
     Image(Vec<PathBuf>),
+    /// Begins a message of this role. Parts before the first are the user's.
+    Turn(Speaker),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Speaker {
+    #[serde(alias = "developer")]
+    System,
+    User,
+    Assistant,
+}
+
+impl Part {
+    pub fn files(&self) -> Option<&Vec<PathBuf>> {
+        if let Self::Image(paths) = self { Some(paths) } else { None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Sampling {
     pub temperature: f64,
     pub seed: u64,
+    /// Draws only among the likeliest tokens that together have this probability.
+    pub top_p: Option<f64>,
 }
 
-/// The shape of a reply: slots, each after some fixed text.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Form {
-    pub slots: Vec<Slot>,
-    /// The fixed text after the last slot.
-    pub closing: String,
+/// Who a query is for.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub enum Asked {
+    Judge,
+    /// The query has no picture.
+    TextJudge,
+    /// Gives a text's embedding as its hidden state.
+    Embedder,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Slot {
-    pub before: String,
-    pub kind: SlotKind,
+/// What a local judge is to give beside the values.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub enum Extra {
+    #[default]
+    Nothing,
+    /// The hidden states where each slot with values is read.
+    States,
+    /// Each token of free text, with so many of its likeliest rivals.
+    Trace { rivals: usize },
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum SlotKind {
-    /// A whole number, both ends included.
-    Number { min: i32, max: i32 },
-    /// Words of which none begins another.
-    Choice(Vec<String>),
-    /// Texts whose probabilities are wanted exactly as they are written, however small.
-    Continuations(Vec<String>),
-    /// Ends where the fixed text after it begins, or where the judge ends its reply.
-    Text { max_tokens: usize },
-}
-
-impl Form {
-    /// A reply that is nothing but one slot.
-    pub fn bare(kind: SlotKind) -> Self {
-        Self { slots: vec![Slot { before: String::new(), kind }], closing: String::new() }
-    }
-
-    /// The fixed text after the slot at `index`.
-    pub fn after(&self, index: usize) -> &str {
-        self.slots.get(index + 1).map_or(&self.closing, |next| &next.before)
-    }
-}
-
-/// One filled slot for each of the form's, or why there is none.
+/// The filled slots, or why there are none.
 pub type Answer = Result<Vec<Filled>, Failure>;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Filled {
     pub stated: String,
-    /// Each valid value, in the slot's order. Empty for free text, and for a judge that gives no probabilities.
+    /// The valid values. Empty for free text, and for a judge that gives no probabilities.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub distribution: Vec<Outcome>,
+    /// A summary of the last picture's own states, and then the states at the slot in several layers, up to the last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub states: Vec<Vec<f32>>,
+    #[serde(skip)]
+    pub trace: Option<Box<Trace>>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
     pub value: String,
     /// Over the whole vocabulary, not only over the valid values.
@@ -83,10 +102,51 @@ pub struct Outcome {
     pub tokens: usize,
 }
 
+/// How a text was written.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Trace {
+    pub prompt_tokens: usize,
+    pub tokens: Vec<Traced>,
+    /// It ended at its limit of tokens.
+    pub is_cut_off: bool,
+}
+
+/// A token of a reply, under the names that OpenAI's API gives its fields.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+pub struct Traced {
+    pub token: String,
+    pub logprob: f64,
+    /// A token may be only a part of a character, which `token` cannot hold.
+    pub bytes: Option<Vec<u8>>,
+    pub top_logprobs: Option<Vec<Traced>>,
+}
+
 impl Filled {
+    pub fn stating(value: impl Into<String>) -> Self {
+        Self { stated: value.into(), ..Self::default() }
+    }
+
     /// The share of probability that fell on valid values.
     pub fn valid_share(&self) -> f64 {
         self.distribution.iter().map(|outcome| outcome.log_probability.exp()).sum()
+    }
+
+    /// The probability of the values that `counts` accepts. `None` if the judge gave no probabilities.
+    pub fn probability(&self, counts: impl Fn(&str) -> bool) -> Option<f64> {
+        let counted = self.distribution.iter().filter(|outcome| counts(&outcome.value));
+        (!self.distribution.is_empty()).then(|| counted.fold(0.0, |sum, outcome| sum + outcome.log_probability.exp()))
+    }
+
+    /// With less than a tenth of its probability on a slot's valid values, a judge is not answering the question.
+    pub fn if_answering(self, kind: &SlotKind) -> Result<Self, Failure> {
+        match self.valid_share() {
+            share if share < 0.1 && !self.distribution.is_empty() => Err(FailureKind::NotAnswering.because(format!(
+                "the judge gave only {}% of its probability to {}",
+                (1000.0 * share).floor() / 10.0,
+                kind.describe()
+            ))),
+            _ => Ok(self),
+        }
     }
 }
 
@@ -94,6 +154,9 @@ impl Filled {
 pub struct Failure {
     pub kind: FailureKind,
     pub message: String,
+    /// What a hosted judge said in place of an answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reply: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
@@ -109,11 +172,38 @@ pub enum FailureKind {
     NotAnswering,
     /// The model's arithmetic gave NaN.
     NotFinite,
+    /// The judge or its service declined.
+    Refusal,
+    /// The reply does not hold what the form asks for.
+    Unparsable,
+    /// The readout needs probabilities, and the reply has none.
+    NoProbabilities,
+    /// The service failed, also after retries.
+    Service,
+    /// Another tool filled in a random number.
+    Guessed,
+    /// An imported file has no score for the item.
+    Missing,
 }
 
 impl FailureKind {
     /// The alternate format prints an error with all of its causes.
     pub fn because(self, cause: impl std::fmt::Display) -> Failure {
-        Failure { kind: self, message: format!("{cause:#}") }
+        Failure { kind: self, message: format!("{cause:#}"), reply: None }
+    }
+}
+
+/// A judge's tokens so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// Tokens of prompts and replies that went through the model.
+    pub computed: usize,
+    /// Tokens of prompts that did not have to.
+    pub reused: usize,
+}
+
+impl std::iter::Sum for Usage {
+    fn sum<I: Iterator<Item = Self>>(usages: I) -> Self {
+        usages.fold(Self::default(), |a, b| Self { computed: a.computed + b.computed, reused: a.reused + b.reused })
     }
 }

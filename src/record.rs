@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantNames};
 
 use crate::Item;
+use crate::boxes::Corners;
 use crate::query::Failure;
 
 pub type Scores = IndexMap<String, f64>;
@@ -24,7 +25,7 @@ pub enum Readout {
 pub struct Record {
     #[serde(flatten)]
     pub item: Item,
-    /// By the run's readout. Empty exactly when there is an error.
+    /// By the run's readout. Empty if there is an error, or no key to mark the answer by.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub scores: Scores,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -38,6 +39,23 @@ pub struct Record {
     /// The judge's own words, by request.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub reasons: IndexMap<String, String>,
+    /// Each question that was put to the judge, with its answer.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub checks: Vec<Check>,
+    /// No question about the prompt passed the filters, so a general one was asked.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub fallback: bool,
+    /// The words of the prompt that the image misses, worst first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub missed: Vec<String>,
+    /// Artifacts, in the pixels of the upright original.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub boxes: Vec<Corners>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tallies: Vec<Tally>,
+    /// Why a part of the judgment has no score, or what is odd about it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
     /// A hash of the texts and picture files that the judge was given.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fingerprint: Option<String>,
@@ -57,7 +75,55 @@ pub struct Criterion {
     pub valid_share: Option<f64>,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Check {
+    pub question: String,
+    pub answer: String,
+    /// From 0 to 1: how far the image passes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub score: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kind: Option<String>,
+}
+
+/// An item's part in a figure that is pooled over questions or pixels: the sum of `sum` over the sum of `count`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    pub score: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub category: Option<String>,
+    pub sum: f64,
+    pub count: f64,
+}
+
+impl Tally {
+    pub fn pooled(score: &str, sum: f64, count: f64) -> Self {
+        Self { score: score.to_owned(), category: None, sum, count }
+    }
+
+    /// One value in a category.
+    pub fn within(category: impl Into<String>, score: &str, value: f64) -> Self {
+        Self { category: Some(category.into()), ..Self::pooled(score, value, 1.0) }
+    }
+}
+
 impl Record {
+    /// A record has the expected readout only if all of its scores do.
+    pub fn add_score(&mut self, name: &str, stated: f64, expected: Option<f64>) {
+        let is_first = self.readouts.is_empty();
+        if let Some(expected) = expected.filter(|_| is_first || self.readouts.contains_key(&Readout::Expected)) {
+            self.readouts.entry(Readout::Expected).or_default().insert(name.to_owned(), expected);
+        } else {
+            self.readouts.shift_remove(&Readout::Expected);
+        }
+        self.readouts.entry(Readout::Stated).or_default().insert(name.to_owned(), stated);
+    }
+
+    /// Adds a score that is the same in both readouts.
+    pub fn add_plain_score(&mut self, name: &str, value: f64) {
+        self.add_score(name, value, Some(value));
+    }
+
     /// This record if it has scores, or else the last one that had.
     pub fn last_scored(&self) -> Option<&Self> {
         if self.error.is_none() { Some(self) } else { self.earlier.as_deref() }

@@ -17,6 +17,8 @@ const STAND_IN: char = '\u{FDD0}';
 pub enum Content<'a> {
     Text(&'a str),
     Picture(Arc<Picture>),
+    /// Begins a message of this role. What comes before the first is the user's.
+    Turn(&'static str),
 }
 
 /// Two prompts that begin with the same tokens have the same keys and values that far.
@@ -74,7 +76,8 @@ pub struct Chat {
     /// The tokens that end a reply.
     pub end_tokens: Vec<u32>,
     template: Environment<'static>,
-    image_token: u32,
+    /// `None` for a model of text alone.
+    image_token: Option<u32>,
 }
 
 impl Chat {
@@ -95,7 +98,12 @@ impl Chat {
             .add_template_owned("chat", source)
             .with_context(|| format!("cannot understand the chat template in {}", checkpoint.folder().display()))?;
         let end_tokens = checkpoint.end_tokens(tokenizer.control_id(&tokenizer.eos))?;
-        Ok(Self { tokenizer, end_tokens, template, image_token: checkpoint.image_token()? })
+        Ok(Self {
+            tokenizer,
+            end_tokens,
+            template,
+            image_token: checkpoint.sees().then(|| checkpoint.image_token()).transpose()?,
+        })
     }
 
     pub fn prompt(&self, contents: &[Content]) -> Result<Prompt> {
@@ -103,14 +111,14 @@ impl Chat {
         let restore = |text: &str| -> String {
             let text_of = |number: &str| match contents.get(number.parse::<usize>().ok()?)? {
                 Content::Text(text) => Some(*text),
-                Content::Picture(_) => None,
+                _ => None,
             };
             let pieces = text.split(STAND_IN).enumerate();
             pieces.map(|(index, piece)| if index % 2 == 0 { piece } else { text_of(piece).unwrap_or(piece) }).collect()
         };
         let mut pictures = contents.iter().filter_map(|content| match content {
             Content::Picture(picture) => Some(picture),
-            Content::Text(_) => None,
+            _ => None,
         });
 
         let mut prompt = Prompt::default();
@@ -120,7 +128,7 @@ impl Chat {
         let (pairs, tail) = self.tokenizer.split_at_control(&rendered);
         for (index, &(plain, control)) in pairs.iter().enumerate() {
             prompt.push_text(self.tokenizer.encode(&restore(plain), index == 0)?);
-            if control == self.image_token {
+            if Some(control) == self.image_token {
                 self.push_picture(&mut prompt, pictures.next().context("the chat template adds an image of its own")?)?;
             } else {
                 prompt.push_text([control]);
@@ -131,12 +139,22 @@ impl Chat {
     }
 
     fn render(&self, contents: &[Content]) -> Result<String> {
-        let parts = contents.iter().enumerate().map(|(index, content)| match content {
-            Content::Text(_) => json!({"type": "text", "text": format!("{STAND_IN}{index}{STAND_IN}")}),
-            Content::Picture(_) => json!({"type": "image"}),
+        let mut messages = vec![("user", Vec::new())];
+        for (index, content) in contents.iter().enumerate() {
+            let parts = &mut messages.last_mut().expect("it starts with one").1;
+            match content {
+                Content::Text(_) => parts.push(json!({"type": "text", "text": format!("{STAND_IN}{index}{STAND_IN}")})),
+                Content::Picture(_) => parts.push(json!({"type": "image"})),
+                Content::Turn(role) => messages.push((role, Vec::new())),
+            }
+        }
+        let messages = messages.iter().filter(|(_, parts)| !parts.is_empty()).map(|(role, parts)| match self.image_token {
+            Some(_) => json!({"role": role, "content": parts}),
+            None => json!({"role": role, "content": parts.iter().filter_map(|part| part["text"].as_str()).collect::<String>()}),
         });
         let variables = json!({
-            "messages": [{"role": "user", "content": parts.collect::<Vec<_>>()}],
+            "messages": messages.collect::<Vec<_>>(),
+            "enable_thinking": false,
             "add_generation_prompt": true,
             "bos_token": self.tokenizer.bos,
             "eos_token": self.tokenizer.eos,

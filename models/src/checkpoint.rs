@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use crate::GridLimits;
 use crate::config::DecoderConfig;
 use crate::family::Family;
 
@@ -61,6 +62,21 @@ impl Checkpoint {
     /// Whether the model was trained with several images in one prompt.
     pub fn takes_several_images(&self) -> bool {
         self.family.takes_several_images()
+    }
+
+    /// False for a model of text alone.
+    pub fn sees(&self) -> bool {
+        self.family != Family::TextOnly
+    }
+
+    pub fn model_type(&self) -> &str {
+        self.config["model_type"].as_str().expect("it was checked on opening")
+    }
+
+    /// How a Qwen-VL checkpoint resizes pictures.
+    pub fn grid_limits(&self, max_pixels: u64) -> Result<GridLimits> {
+        let Family::Qwen(version) = self.family else { bail!("{} has no grid of patches", self.model_type()) };
+        crate::family::qwen::grid_limits(version, self, max_pixels)
     }
 
     /// The type that the config says the weights have. Most are bf16.

@@ -54,6 +54,25 @@ struct Rope {
     rope_type: Option<String>,
     r#type: Option<String>,
     mrope_section: Option<[usize; 3]>,
+    #[serde(flatten)]
+    llama3: Option<Llama3>,
+}
+
+/// Llama 3.1 and later slow their lowest frequencies down, for a longer context.
+#[derive(Clone, Copy, Deserialize)]
+struct Llama3 {
+    factor: f32,
+    low_freq_factor: f32,
+    high_freq_factor: f32,
+    original_max_position_embeddings: f32,
+}
+
+impl Llama3 {
+    fn scale(self, rate: f32) -> f32 {
+        let turns = self.original_max_position_embeddings * rate / std::f32::consts::TAU;
+        let kept = ((turns - self.low_freq_factor) / (self.high_freq_factor - self.low_freq_factor)).clamp(0.0, 1.0);
+        rate * (kept + (1.0 - kept) / self.factor)
+    }
 }
 
 /// Published configs omit the values that equal transformers' defaults. Later layers override earlier ones.
@@ -91,7 +110,10 @@ impl DecoderConfig {
                 json!({"max_position_embeddings": 32768, "rms_norm_eps": 1e-5, "rope_theta": 1e6})
             }
             "qwen3_vl" => json!({"head_dim": 128, "max_position_embeddings": 128_000, "rope_theta": 5e5}),
-            other => bail!("the language model `{other}` is not supported; supported are llama, mistral and qwen2"),
+            "qwen3" => json!({"head_dim": 128, "max_position_embeddings": 32768}),
+            other => {
+                bail!("the language model `{other}` is not supported; supported are llama, mistral, qwen2 and qwen3")
+            }
         };
         let saved: Saved = layered(&[&llama, &differences, text])?;
 
@@ -115,7 +137,7 @@ impl DecoderConfig {
             qkv_bias: saved.attention_bias || kind.starts_with("qwen2"),
             out_bias: saved.attention_bias,
             mlp_bias: saved.mlp_bias,
-            head_norms: kind == "qwen3_vl",
+            head_norms: kind.starts_with("qwen3"),
             tied: [config, text].iter().any(|section| section["tie_word_embeddings"] == true),
             frequencies: rope.frequencies(kind, saved.rope_theta, heads.size / 2)?,
         })
@@ -125,9 +147,10 @@ impl DecoderConfig {
 impl Rope {
     fn frequencies(&self, kind: &str, theta: f32, count: usize) -> Result<Vec<(u32, f32)>> {
         let scaling = self.rope_type.as_deref().or(self.r#type.as_deref()).unwrap_or("default");
+        let llama3 = self.llama3.filter(|_| scaling == "llama3");
         ensure!(
-            matches!(scaling, "default" | "mrope"),
-            "rotary scaling `{scaling}` is not supported, only the default"
+            matches!(scaling, "default" | "mrope") || llama3.is_some(),
+            "rotary scaling `{scaling}` is not supported, only the default and llama3"
         );
         let axes: Vec<usize> = match kind {
             "qwen3_vl" => {
@@ -144,7 +167,10 @@ impl Rope {
         Ok(axes
             .into_iter()
             .map(|axis| axis as u32)
-            .zip(rotary_rates(self.rope_theta.unwrap_or(theta), count))
+            .zip(
+                rotary_rates(self.rope_theta.unwrap_or(theta), count)
+                    .map(|rate| llama3.map_or(rate, |how| how.scale(rate))),
+            )
             .collect())
     }
 }

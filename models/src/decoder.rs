@@ -20,6 +20,9 @@ const NAMES: BlockNames = BlockNames {
     down: "mlp.down_proj",
 };
 
+/// The inner hidden states that can be read, by their depth in eighths. Shallower ones know little of the picture.
+const INNER_DEPTHS: [usize; 5] = [3, 4, 5, 6, 7];
+
 /// What one row of a batch holds.
 #[derive(Clone, Copy)]
 pub enum Input<'a> {
@@ -34,6 +37,8 @@ pub struct Batch<'a> {
     pub plan: &'a Plan,
     /// The rows whose next token is wanted.
     pub read: &'a [usize],
+    /// Whether those rows' hidden states are wanted from inside the model too.
+    pub with_inner_layers: bool,
 }
 
 /// Every layer's keys and values, addressed by slot.
@@ -91,8 +96,7 @@ impl Decoder {
         Ok(KeyValuePool(caches.collect::<Result<_>>()?))
     }
 
-    /// Fills the batch's slots, and returns the last hidden state of each row to be read, if there is any.
-    pub fn forward(&self, batch: &Batch, pool: &mut KeyValuePool) -> Result<Option<Tensor>> {
+    pub fn forward(&self, batch: &Batch, pool: &mut KeyValuePool) -> Result<Vec<Tensor>> {
         let device = self.kernels.device();
         let rotary = Rotary::new(batch.positions, &self.config.frequencies, device)?;
         let mut hidden = self.embed(&batch.inputs)?;
@@ -102,14 +106,19 @@ impl Decoder {
         let last_plan = batch.plan.only(batch.read)?;
         let read_rows = Tensor::from_iter(batch.read.iter().map(|&row| row as u32), &candle_core::Device::Cpu)?;
 
+        let mut states = Vec::new();
         for (index, ((block, head_norms), cache)) in self.layers.iter().zip(&mut pool.0).enumerate() {
+            let is_read = INNER_DEPTHS.iter().any(|eighths| index == eighths * self.layers.len() / 8);
+            if is_read && batch.with_inner_layers && !batch.read.is_empty() {
+                states.push(hidden.index_select(&read_rows.to_device(device)?, 0)?);
+            }
             let is_last = index + 1 == self.layers.len();
             let rows = &block.project(&hidden)?;
             let qkv = Qkv { rows, heads: self.config.heads, head_norms: head_norms.as_ref(), rotary: Some(&rotary) };
             let attended = cache.attend(&qkv, if is_last { &last_plan } else { batch.plan })?;
             if is_last {
                 if batch.read.is_empty() {
-                    return Ok(None);
+                    return Ok(Vec::new());
                 }
                 (hidden, inputs) = (hidden.index_select(&read_rows.to_device(device)?, 0)?, &read_inputs);
             }
@@ -119,7 +128,8 @@ impl Decoder {
                 hidden = (&hidden + interleave(inputs, index + 1, &nothing)?)?;
             }
         }
-        Ok(Some(hidden))
+        states.push(hidden);
+        Ok(states)
     }
 
     pub fn log_probabilities(&self, hidden: &Tensor) -> Result<Tensor> {

@@ -25,6 +25,6 @@ pub use config::DecoderConfig;
 pub use decoder::{Batch, Input, KeyValuePool};
 pub use loader::Survey;
 pub use model::Model;
-pub use picture::{Features, Filter, Picture, PictureKey, resize};
+pub use picture::{Features, Filter, GridLimits, Picture, PictureKey, resize};
 pub use store::{INDEX_FILE, canonical_name, fingerprint, weight_files};
 pub use tokenizer::Tokenizer;

@@ -32,7 +32,9 @@ fn idle_kernels() -> Arc<dyn Kernels> {
 /// Checks that every file and tensor is there, before any weight is read.
 fn open(checkpoint: &Checkpoint, adapter: Option<Adapter>, kernels: Arc<dyn Kernels>) -> Result<(Chat, Loader)> {
     let chat = Chat::load(checkpoint)?;
-    checkpoint.image_settings::<serde::de::IgnoredAny>()?;
+    if checkpoint.sees() {
+        checkpoint.image_settings::<serde::de::IgnoredAny>()?;
+    }
     let loader = Loader::open(checkpoint.folder(), adapter, checkpoint.decoder.tied, kernels)?;
     loader
         .check(&Model::survey(checkpoint)?)
@@ -75,8 +77,9 @@ impl Model {
         self.decoder.pool(slots)
     }
 
-    /// Fills the batch's slots, and returns the last hidden state of each row to be read, if there is any.
-    pub fn forward(&self, batch: &Batch, pool: &mut KeyValuePool) -> Result<Option<Tensor>> {
+    /// Fills the batch's slots, and returns the hidden states of the rows to be read, the last layer's last. With no
+    /// such row it returns none.
+    pub fn forward(&self, batch: &Batch, pool: &mut KeyValuePool) -> Result<Vec<Tensor>> {
         self.decoder.forward(batch, pool)
     }
 

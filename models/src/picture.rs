@@ -1,10 +1,10 @@
 //! Pictures on their way into a model: resizing, and cutting into patches.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use candle_core::Tensor;
 use fast_image_resize::{FilterType, ResizeAlg, ResizeOptions, Resizer};
 use image::{GenericImageView, Rgb, RgbImage};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 /// Equal for two pictures exactly when the model would see the same.
@@ -43,11 +43,49 @@ pub(crate) enum Layout {
 /// A picture's rows for the decoder's input, then any that are added after its first layers.
 pub struct Features(pub(crate) Vec<Tensor>);
 
+impl Features {
+    /// The mean of the picture's rows at the decoder's input, and then their standard deviation.
+    pub fn summary(&self) -> Result<Vec<f32>> {
+        let rows = self.0[0].to_dtype(candle_core::DType::F32)?;
+        let mean = rows.mean_keepdim(0)?;
+        let deviation = rows.broadcast_sub(&mean)?.sqr()?.mean_keepdim(0)?.sqrt()?;
+        Ok(Tensor::cat(&[mean, deviation], 1)?.flatten_all()?.to_vec1()?)
+    }
+}
+
 impl Picture {
     pub(crate) fn new(pixels: Vec<u8>, patch_side: usize, markup: Vec<Markup>, layout: Layout) -> Self {
         let digest = Sha256::new().chain_update(format!("{layout:?}{markup:?}")).chain_update(&pixels).finalize();
         let key = PictureKey(std::array::from_fn(|index| digest[index]));
         Self { key, patches: pixels.len() / (3 * patch_side * patch_side), pixels, markup, layout }
+    }
+}
+
+/// Qwen-VL resizes a picture to whole cells, with an area from `least` to `most` pixels.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GridLimits {
+    pub cell: u32,
+    pub least: u64,
+    pub most: u64,
+}
+
+impl GridLimits {
+    /// Width and height.
+    pub fn resized(self, [width, height]: [u32; 2]) -> Result<[u32; 2]> {
+        const MAX_ASPECT: f64 = 200.0;
+        let (sides, cell) = ([width, height].map(f64::from), f64::from(self.cell));
+        let (area, least, most) = (sides[0] * sides[1], self.least as f64, self.most as f64);
+        ensure!(
+            sides[0].max(sides[1]) / sides[0].min(sides[1]) <= MAX_ASPECT,
+            "it is {width}×{height}, and Qwen-VL takes no side over {MAX_ASPECT} times the other"
+        );
+        let nearest = sides.map(|side| (side / cell).round_ties_even());
+        let grid = match nearest[0] * nearest[1] * cell * cell {
+            rounded if rounded > most => sides.map(|side| (side / (area / most).sqrt() / cell).floor()),
+            rounded if rounded < least => sides.map(|side| (side * (least / area).sqrt() / cell).ceil()),
+            _ => nearest,
+        };
+        Ok(grid.map(|count| count.max(1.0) as u32 * self.cell))
     }
 }
 

@@ -91,6 +91,13 @@ impl Tokenizer {
         Ok(encode().map_err(Error::from_boxed)?.get_ids().to_vec())
     }
 
+    /// One token's text, with the space before it that some vocabularies drop at the start of a text.
+    pub fn piece(&self, id: u32) -> Result<String> {
+        let lead = self.encode("a", true)?;
+        let with_lead = self.inner.decode(&[&lead[..], &[id]].concat(), false).map_err(Error::from_boxed)?;
+        Ok(with_lead.strip_prefix(&self.decode(&lead)?).unwrap_or(&with_lead).to_owned())
+    }
+
     /// Leaves out special tokens.
     pub fn decode(&self, ids: &[u32]) -> Result<String> {
         self.inner.decode(ids, true).map_err(Error::from_boxed)

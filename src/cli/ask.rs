@@ -7,11 +7,10 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::Outcome;
-use super::judge_options::{JudgeOptions, load};
 use super::progress::Progress;
 use crate::input::{read_objects, requests};
-use crate::judge::Judge;
-use crate::query::Answer;
+use crate::judge::{JudgeOptions, Panel};
+use crate::query::{Answer, Asked};
 
 /// Requests that go to the judge together. Those about one picture share its work only within a window.
 const WINDOW: usize = 16_384;
@@ -23,9 +22,6 @@ const WINDOW: usize = 16_384;
 pub struct Arguments {
     /// A JSON Lines file
     requests: PathBuf,
-    /// The most pixels that a picture is resized to, or that its tiles cover [default: the checkpoint's own]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
-    max_pixels: Option<u64>,
     #[command(flatten)]
     judge: JudgeOptions,
 }
@@ -36,8 +32,8 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
     ensure!(lines.peek().is_some(), "{} holds no request", path.display());
     // A pipe cannot be read twice, so its length stays unknown.
     let total = if path.is_file() { read_objects(path)?.count() } else { 0 };
-    let (weights, kernels) = arguments.judge.fetch()?;
-    let mut judge = load(&weights, kernels, arguments.max_pixels)?;
+    let mut panel = Panel::open(&arguments.judge)?;
+    let judge = panel.judge(Asked::Judge)?;
 
     let (mut progress, mut failures) = (Progress::new(total, "requests"), 0);
     while lines.peek().is_some() {

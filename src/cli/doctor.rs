@@ -9,11 +9,8 @@ use image::{Rgb, RgbImage};
 use imjudge_kernels::{NumberType, Quantization, free_memory, tuned_cpu_paths};
 
 use super::Outcome;
-use super::judge_options::{Machine, Variant, describe, load};
-use crate::Item;
-use crate::judge::{Judge, Source, bundle, memory};
-use crate::metric::Metric;
-use crate::record::Readout;
+use crate::judge::{Machine, Source, Variant, bundle, describe, memory};
+use crate::{Item, JudgeOptions, MetricOptions, Scorer};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -30,8 +27,8 @@ fn say(label: &str, text: impl std::fmt::Display) -> Result<()> {
 }
 
 pub fn run(Arguments { judge, variant, machine }: Arguments) -> Result<Outcome> {
-    machine.start_threads()?;
-    let kernels = machine.kernels(variant.dtype, variant.quantize)?;
+    machine.start_threads();
+    let kernels = machine.kernels(variant.dtype, variant.quantize)?.remove(0);
     let free = free_memory(kernels.device())?;
     say("device", describe(&*kernels))?;
     say(
@@ -54,16 +51,23 @@ pub fn run(Arguments { judge, variant, machine }: Arguments) -> Result<Outcome> 
     for (precision, number_type, quantization) in types.into_iter().chain(quantized) {
         // An older card has no bf16.
         let Ok(kernels) = machine.kernels(number_type, quantization) else { continue };
-        let needed = memory::needed(&source, &*kernels)?;
+        let needed = memory::needed(&source, &*kernels[0])?;
         let verdict = if needed <= free { "fits" } else { "does not fit" };
         say("memory", format!("{precision:<5}{:>9}  {verdict}", ByteSize(needed).display().si().to_string()))?;
     }
-    if !source.is_downloaded() {
+    if !source.checkpoint.sees() {
+        say("pictures", "not tried: it is a model of text alone, which can serve as --text-judge")?;
+        return Ok(Outcome::Complete);
+    } else if !source.is_downloaded() {
         say("pictures", "not tried: the weights are not downloaded yet")?;
         return Ok(Outcome::Complete);
     }
-    let weights = source.fetch_for(&*kernels)?;
-    check_sight(&mut load(&weights, kernels, Some(512 * 512))?)?;
+    check_sight(&mut Scorer::open(&JudgeOptions {
+        variant,
+        machine,
+        max_pixels: Some(512 * 512),
+        ..JudgeOptions::new(&name)
+    })?)?;
     Ok(Outcome::Complete)
 }
 
@@ -76,14 +80,14 @@ fn check_sums(folder: &Path) -> Result<()> {
 }
 
 /// A judge that works at all prefers a red circle, for that prompt, to a blue square and to nothing.
-fn check_sight(judge: &mut dyn Judge) -> Result<()> {
+fn check_sight(scorer: &mut Scorer) -> Result<()> {
     type Shape = fn(i32, i32) -> bool;
     let pictures: [(&str, Shape, [u8; 3]); 3] = [
         ("matching", |x, y| x * x + y * y < 150 * 150, [220, 20, 20]),
         ("mismatched", |x, y| x.abs().max(y.abs()) < 140, [20, 40, 220]),
         ("blank", |_, _| false, [0; 3]),
     ];
-    let (metric, folder) = (Metric::open("vqascore")?, tempfile::tempdir()?);
+    let (metric, folder) = (MetricOptions::new("vqascore"), tempfile::tempdir()?);
     let mut scores = Vec::new();
     for (name, is_inside, colour) in pictures {
         let image = folder.path().join(name).with_extension("png");
@@ -92,8 +96,7 @@ fn check_sight(judge: &mut dyn Judge) -> Result<()> {
         })
         .save(&image)?;
         let item = Item { image, prompt: Some("a red circle".into()), ..Item::default() };
-        let queries = metric.queries(&item, 0).map_err(|failure| anyhow!(failure.message))?;
-        let record = metric.record(item, judge.answer_all(&queries)?, Readout::Expected);
+        let record = scorer.score(&metric, &[item])?.remove(0);
         let score = record.error.map_or_else(|| Ok(record.scores[0]), |failure| Err(failure.message));
         scores.push(score.map_err(|cause| anyhow!("the judge gave the {name} picture no score: {cause}"))?);
     }

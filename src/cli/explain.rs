@@ -4,82 +4,95 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use itertools::Itertools;
 
 use super::Outcome;
-use super::judge_options::{Machine, load};
 use super::progress::{Progress, printable, warn_of};
 use crate::Record;
-use crate::judge::{Judge, Source};
-use crate::run::{self, Run, Settings};
+use crate::item::Key;
+use crate::judge::JudgeOptions;
+use crate::run::{self, Job, Run};
 
 #[derive(clap::Args)]
+#[command(
+    after_help = "The judge is the run's own. Name it only if it has moved, and give a hosted one's --endpoint again.
+
+Example:
+  imjudge explain run --worst 5"
+)]
 pub struct Arguments {
-    /// A run folder made by `imjudge score`
+    /// A run folder
     run: PathBuf,
     /// How many of the lowest-scoring items to explain
     #[arg(long, default_value_t = 10, value_name = "N")]
     worst: usize,
+    /// Explain every item
+    #[arg(long, conflicts_with = "worst")]
+    all: bool,
     /// The score to order by [default: the metric's main one]
     #[arg(long)]
     score: Option<String>,
-    /// Where the run's judge is now, if it has moved
-    #[arg(long)]
-    judge: Option<String>,
-    /// Where the run's adapter is now, if it has moved
-    #[arg(long)]
-    adapter: Option<String>,
     #[command(flatten)]
-    machine: Machine,
+    judge: JudgeOptions,
 }
 
 pub fn run(arguments: Arguments) -> Result<Outcome> {
-    arguments.machine.start_threads()?;
+    arguments.judge.machine.start_threads();
     let mut run = Run::open(&arguments.run)?;
-    let score = arguments.score.clone().unwrap_or(run.settings.metric.main_score().to_owned());
-    ensure!(!run::worst(&run, &score, 1).is_empty(), "no item of {} has the score `{score}`", arguments.run.display());
+    let score = arguments.score.clone().unwrap_or(run.settings.metric.main_score.clone());
+    let worst = run::worst(&run.records, &score, if arguments.all { usize::MAX } else { arguments.worst })?;
+    ensure!(
+        !worst.is_empty() || arguments.worst == 0,
+        "no item of {} has the score `{score}`",
+        arguments.run.display()
+    );
 
-    let worst = run::worst(&run, &score, arguments.worst);
-    let unexplained: Vec<Record> = worst.into_iter().filter(|record| record.reasons.is_empty()).cloned().collect();
-    let mut failures = Vec::new();
-    if !unexplained.is_empty() {
-        let mut judge = same_judge(&arguments, &run.settings)?;
-        let mut progress = Progress::new(unexplained.len(), "items");
-        run::explain(&mut run, &mut judge, &unexplained, &mut |item, failure| {
-            progress.advance();
-            failures.extend(
-                failure.map(|failure| format!("{}/{} has no reasons: {}", item.generator, item.id, failure.message)),
-            );
-        })?;
-        progress.finish(judge.usage());
-        run.compact(&[])?;
-    }
+    // The other protocols keep their questions and answers, which are their explanation.
+    let is_bare =
+        |record: &Record| record.reasons.is_empty() && record.checks.is_empty() && !run.settings.metric.is_imported();
+    let records = worst.iter().map(|&key| run.records.get(key)).flatten_ok();
+    let unexplained: Vec<Key> = records.filter_ok(is_bare).map_ok(|record| record.item.key()).try_collect()?;
+    let failures =
+        if unexplained.is_empty() { Vec::new() } else { add_reasons(&mut run, arguments.judge, &unexplained)? };
     warn_of(&failures);
 
-    for Record { item, scores, reasons, .. } in run::worst(&run, &score, arguments.worst) {
+    for record in worst.iter().map(|&key| run.records.get(key)).flatten_ok() {
+        let Record { item, scores, reasons, checks, missed, .. } = record?;
         let mut text =
             format!("{}/{}  {score} {:.3}  {}\n", item.generator, item.id, scores[&score], item.image.display());
         text.extend(item.prompt.iter().map(|prompt| format!("  prompt: {prompt}\n")));
+        text.extend((!missed.is_empty()).then(|| format!("  missed: {}\n", missed.join("; "))));
+        text.extend(checks.iter().map(|check| format!("  {} → {}\n", check.question, check.answer)));
         text.extend(reasons.iter().map(|(request, reasons)| format!("  {request}: {reasons}\n")));
         writeln!(std::io::stdout(), "{}", printable(&text))?;
     }
     Ok(Outcome::with_failures(failures.len()))
 }
 
-/// Loads the judge that made the run, and refuses any other.
-fn same_judge(arguments: &Arguments, settings: &Settings) -> Result<impl Judge + use<>> {
-    let stored = &settings.judge;
-    let kernels = arguments.machine.kernels(Some(stored.dtype), stored.quantize)?;
-    let pinned = match &stored.revision {
-        Some(commit) => format!("{}@{commit}", stored.name.split('@').next().unwrap_or_default()),
-        None => stored.name.clone(),
-    };
-    let (name, adapter) = match &arguments.judge {
-        Some(moved) => (moved, arguments.adapter.as_deref()),
-        None => (&pinned, arguments.adapter.as_deref().or(stored.adapter.as_deref())),
-    };
-    let weights = Source::open(name, adapter, arguments.machine.offline)?.fetch_for(&*kernels)?;
-    let found = Settings { judge: weights.identity(&*kernels)?, ..settings.clone() };
-    let differences = settings.differences(&found).join("; ");
+/// Only the judge that made the run may do this. Returns why each item that got no reasons did not.
+fn add_reasons(run: &mut Run, mut options: JudgeOptions, keys: &[Key]) -> Result<Vec<String>> {
+    let (mut job, stored) = (Job::new(run.settings.clone())?, &run.settings.judges);
+    if !job.protocol.is_one_round() {
+        return Ok(Vec::new());
+    }
+    options.default_to(&stored.judge);
+    options.variant.dtype = options.variant.dtype.or(stored.judge.dtype);
+    options.max_pixels.get_or_insert(run.settings.max_pixels);
+    let mut panel = job.open_panel(&options)?;
+    // Neither has a part in a rubric's reasons.
+    (job.settings.judges.text_judge, job.settings.judges.boxes) = (stored.text_judge.clone(), stored.boxes);
+    let differences = run.settings.differences(&job.settings).join("; ");
     ensure!(differences.is_empty(), "only the judge that made the run can explain it, but {differences}");
-    load(&weights, kernels, Some(settings.max_pixels))
+    job.keep_in(run, &panel)?;
+    panel.load()?;
+
+    let (mut progress, mut failures) = (Progress::new(keys.len(), "items"), Vec::new());
+    run::explain(&mut run.records, &mut job, &mut panel, keys, &mut |item, failure| {
+        progress.advance();
+        failures.extend(
+            failure.map(|failure| format!("{}/{} has no reasons: {}", item.generator, item.id, failure.message)),
+        );
+    })?;
+    progress.finish(panel.usage());
+    run.compact(std::iter::empty()).map(|()| failures)
 }

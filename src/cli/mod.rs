@@ -1,22 +1,39 @@
 //! The command line. Results go to standard output, and everything else to standard error.
 
+mod agree;
 mod ask;
 mod doctor;
 mod explain;
-mod judge_options;
+mod fit;
+mod import;
+mod merge;
 mod progress;
 mod pull;
+mod rank;
+mod report;
 mod score;
+mod serve;
+mod summary;
 mod table;
 
-use std::process::ExitCode;
+use std::ffi::OsString;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Parser, Subcommand};
+use anyhow::{Result, bail};
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::stats::Row;
+
+const AFTER_HELP: &str = "Examples:
+  imjudge score my-images/ --out qwen
+  imjudge score my-images/ --judge openai:gpt-4o --out gpt4o
+  imjudge agree qwen --human ratings.csv --against gpt4o
+  imjudge report qwen gpt4o --human ratings.csv -o report.html
+
+Exit status: 0 all scored, 1 could not run, 2 wrong usage, 3 some items unscored.";
 
 /// Open vision-language models as judges of generated and edited images.
 #[derive(Parser)]
-#[command(version, after_help = "Exit status: 0 all scored, 1 could not run, 2 wrong usage, 3 some items unscored.")]
+#[command(name = "imjudge", bin_name = "imjudge", version, after_help = AFTER_HELP)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -26,14 +43,33 @@ struct Arguments {
 enum Command {
     /// Judge images, then print each generator's mean scores. Run it again to resume
     Score(score::Arguments),
-    /// Put raw questions to a judge, and print the answers as JSON Lines
-    Ask(ask::Arguments),
+    /// Rank the generators of runs, with intervals and paired differences
+    Summary(summary::Arguments),
+    /// Compare judges with people, and with each other
+    Agree(agree::Arguments),
+    /// Write one HTML file with the leaderboard, charts and a gallery
+    Report(report::Arguments),
     /// Write the judge's reasons for a run's lowest scores into the run
     Explain(explain::Arguments),
+    /// Pick the best images of each prompt
+    Rank(rank::Arguments),
+    /// Fit a metric to people's labels, or to another judge's scores
+    Fit(fit::Arguments),
+    /// Make a run from another tool's answers or scores
+    Import(import::Arguments),
+    /// Join the runs of a job's shards
+    Merge(merge::Arguments),
+    /// Score over HTTP, and answer OpenAI-style chat requests
+    Serve(serve::Arguments),
+    /// Put raw questions to a judge, and print the answers as JSON Lines
+    Ask(ask::Arguments),
     /// Copy a judge into a self-contained folder with checksums, for a machine without a network
     Pull(pull::Arguments),
     /// Show the devices and kernels in use, and check that a judge fits and works
     Doctor(doctor::Arguments),
+    /// Print a shell's completions
+    #[command(after_help = "Example:\n  imjudge completions bash > ~/.local/share/bash-completion/completions/imjudge")]
+    Completions { shell: clap_complete::Shell },
 }
 
 /// How a command ended, if it ran to its end.
@@ -49,34 +85,63 @@ impl Outcome {
     }
 }
 
-pub fn main() -> ExitCode {
-    let command = Arguments::parse().command;
+/// Runs a command line, whose first word is the program, and returns the exit status.
+pub fn main(words: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
+    let command = match Arguments::try_parse_from(words) {
+        Ok(arguments) => arguments.command,
+        Err(error) => return error.print().map_or(1, |()| error.exit_code() as u8),
+    };
     progress::start_logging();
     let outcome = match command {
         Command::Score(arguments) => score::run(arguments),
-        Command::Ask(arguments) => ask::run(arguments),
+        Command::Summary(arguments) => summary::run(arguments),
+        Command::Agree(arguments) => agree::run(arguments),
+        Command::Report(arguments) => report::run(arguments),
         Command::Explain(arguments) => explain::run(arguments),
+        Command::Rank(arguments) => rank::run(arguments),
+        Command::Fit(arguments) => fit::run(arguments),
+        Command::Import(arguments) => import::run(arguments),
+        Command::Merge(arguments) => merge::run(arguments),
+        Command::Serve(arguments) => serve::run(arguments),
+        Command::Ask(arguments) => ask::run(arguments),
         Command::Pull(arguments) => pull::run(arguments),
         Command::Doctor(arguments) => doctor::run(arguments),
+        Command::Completions { shell } => completions(shell),
     };
     match outcome {
-        Ok(Outcome::Complete) => ExitCode::SUCCESS,
-        Ok(Outcome::Partial) => ExitCode::from(3),
+        Ok(Outcome::Complete) => 0,
+        Ok(Outcome::Partial) => 3,
         Err(error) => {
             // A reader that has had enough, such as `head`, needs no message.
             if error.downcast_ref::<std::io::Error>().is_none_or(|error| error.kind() != std::io::ErrorKind::BrokenPipe)
             {
                 log::error!("{error:#}");
             }
-            ExitCode::FAILURE
+            1
         }
     }
 }
 
-/// Parses an enum by its variants' names, and lists them in the help.
-fn one_of<T>() -> impl TypedValueParser<Value = T>
-where
-    T: strum::VariantNames + std::str::FromStr<Err = strum::ParseError> + Clone + Send + Sync + 'static,
-{
-    PossibleValuesParser::new(T::VARIANTS).try_map(|name| name.parse::<T>())
+fn completions(shell: clap_complete::Shell) -> Result<Outcome> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "imjudge", &mut script);
+    std::io::Write::write_all(&mut std::io::stdout(), &script)?;
+    Ok(Outcome::Complete)
+}
+
+/// The rows and notes that `summary` or `agree` would print. `words` begin with the command.
+pub fn rows(words: impl IntoIterator<Item = String>) -> Result<(Vec<Row>, Vec<String>)> {
+    match Arguments::try_parse_from(["imjudge".to_owned()].into_iter().chain(words))?.command {
+        Command::Summary(arguments) => arguments.compute().map(|(comparison, rows)| (rows, comparison.notes)),
+        Command::Agree(arguments) => arguments.compute().map(|agreement| (agreement.rows, agreement.notes)),
+        _ => bail!("only summary and agree give rows"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_two_options_clash() {
+        <super::Arguments as clap::CommandFactory>::command().debug_assert();
+    }
 }

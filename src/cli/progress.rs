@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 use log::{Level, LevelFilter};
 
-use crate::judge::Usage;
+use crate::query::Usage;
 
 /// Where there is no terminal, a line this often stands in for the bar.
 const LINE_INTERVAL: Duration = Duration::from_secs(30);
-const MOST_LISTED: usize = 10;
+const MOST_LISTED: usize = 20;
 
 struct Logger;
 

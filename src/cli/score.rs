@@ -1,109 +1,156 @@
 //! `imjudge score`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use indexmap::IndexSet;
+use anyhow::{Context, Result};
 
-use super::judge_options::{JudgeOptions, load};
 use super::progress::{Progress, warn_of};
-use super::table::{Format, print_summary};
-use super::{Outcome, one_of};
-use crate::item::Task;
-use crate::judge::Judge;
-use crate::metric::Metric;
-use crate::record::Readout;
-use crate::run::{self, Run, Settings};
-use crate::{Record, input, picture, stats};
+use super::table::{self, Format, Grid};
+use super::{Outcome, summary};
+use crate::Record;
+use crate::input::{Input, InputOptions};
+use crate::item::Key;
+use crate::judge::{Estimate, JudgeOptions};
+use crate::run::{self, Job, MetricOptions, PICTURES_FOLDER, Run};
+use crate::stats::{Bootstrap, summarize};
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  imjudge score items.jsonl --judge Qwen/Qwen3-VL-4B-Instruct --out run")]
+#[command(after_help = "Examples:
+  imjudge score items.csv --judge Qwen/Qwen3-VL-4B-Instruct --out run
+  imjudge score flux/ sdxl/ --metric dsg --limit 20
+  imjudge score items.jsonl --judge openai:gpt-4o --dry-run")]
 pub struct Arguments {
-    /// A JSON Lines manifest, or a folder of pictures with their prompts in .txt files
-    input: PathBuf,
-    /// viescore, editscore, vqascore, or the path of a rubric file
-    #[arg(long, default_value = "viescore")]
-    metric: String,
+    /// A table of items (JSON Lines, JSON, CSV, TSV, Parquet) or a folder of pictures. Of several, each is a
+    /// generator, which NAME=PATH names
+    #[arg(required = true)]
+    input: Vec<PathBuf>,
     /// The run folder
     #[arg(long, default_value = "run", value_name = "RUN")]
     out: PathBuf,
-    /// The task of the items that name none [default: what their fields point to]
-    #[arg(long, value_parser = one_of::<Task>(), ignore_case = true)]
-    task: Option<Task>,
-    /// The most pixels that a picture is resized to, or that its tiles cover
-    #[arg(long, default_value_t = 1 << 20, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
-    max_pixels: u64,
-    /// Score by the expected value of the judge's probabilities, or by the value that it states
-    #[arg(long, default_value = "expected", value_parser = one_of::<Readout>())]
-    readout: Readout,
-    /// A checkout of the VIEScore authors' repository, whose wording then replaces that of viescore
-    #[arg(long, value_name = "DIR")]
-    rubrics: Option<PathBuf>,
-    /// A manifest of rated examples to show the judge first (1-shot)
-    #[arg(long, value_name = "FILE")]
-    examples: Option<PathBuf>,
-    /// Average this many passes of a metric that samples, such as editscore
-    #[arg(long, value_name = "K")]
-    samples: Option<u32>,
-    /// The seed of the first pass of a metric that samples
-    #[arg(long, default_value_t = 42)]
-    seed: u64,
+    /// Check the input, count the requests and estimate their tokens, and judge nothing
+    #[arg(long)]
+    dry_run: bool,
     #[arg(long, default_value = "table")]
     format: Format,
+    #[command(flatten)]
+    metric: MetricOptions,
+    #[command(flatten)]
+    reading: InputOptions,
     #[command(flatten)]
     judge: JudgeOptions,
 }
 
-impl Arguments {
-    fn metric(&self) -> Result<Metric> {
-        let mut metric = Metric::open(&self.metric)?;
-        if let Some(checkout) = &self.rubrics {
-            metric = metric.with_authors_rubrics(checkout)?;
-        }
-        if let Some(path) = &self.examples {
-            metric = metric.with_examples(path)?;
-        }
-        self.samples.into_iter().try_fold(metric, Metric::with_samples)
-    }
+/// Reads the input, and lists all that is wrong with it. Also returns whether its items need the embedder.
+pub fn read_checked(paths: &[PathBuf], options: &InputOptions, folder: &Path, job: &Job) -> Result<(Input, bool)> {
+    let input = Input::read(paths, options, &folder.join(PICTURES_FOLDER))?;
+    let checked = run::check(job, &input)?;
+    warn_of(&input.rejected);
+    warn_of(&checked.problems);
+    warn_of(&input.notes);
+    Ok((input, checked.needs_embedder))
 }
 
-pub fn run(arguments: Arguments) -> Result<Outcome> {
-    let (metric, input) = (arguments.metric()?, input::read(&arguments.input, arguments.task)?);
-    warn_of(&input.rejected);
-    warn_of(&input.notes);
-    let pictures: IndexSet<_> = input.items.iter().flat_map(|item| item.pictures()).collect();
-    warn_of(pictures.into_iter().filter_map(|path| picture::check_file(path).err()).map(|error| format!("{error:#}")));
-
-    let (weights, kernels) = arguments.judge.fetch()?;
-    let Arguments { max_pixels, readout, seed, .. } = arguments;
-    let identity = weights.identity(&*kernels)?;
-    let mut run = Run::start(&arguments.out, Settings { judge: identity, max_pixels, readout, seed, metric })?;
-    let pending = run::pending(&mut run, &input.items)?;
-    if pending.len() < input.items.len() {
-        log::info!("{} of {} items are already scored", input.items.len() - pending.len(), input.items.len());
+pub fn run(Arguments { input, out, dry_run, format, metric, reading, judge }: Arguments) -> Result<Outcome> {
+    judge.machine.start_threads();
+    let mut job = metric.job()?;
+    let (input, needs_embedder) = read_checked(&input, &reading, &out, &job)?;
+    let mut panel = job.open_panel(&judge)?;
+    job.settings.shard = reading.shard.map(|shard| (shard, input.len()));
+    if dry_run {
+        return print_estimate(job, &out, &input, format).map(|()| Outcome::with_failures(input.rejected.len()));
+    }
+    if needs_embedder {
+        panel.add_embedder()?;
+        job.seat(&panel)?;
+    }
+    let mut run = Run::start(&out, job.settings.clone())?;
+    job.keep_in(&run, &panel)?;
+    let pending = run::pending(&job, &mut run.records, &input)?;
+    if pending.len() < input.len() {
+        log::info!("{} of {} items are already scored", input.len() - pending.len(), input.len());
     }
     if !pending.is_empty() {
-        let mut judge = load(&weights, kernels, Some(max_pixels))?;
-        let mut progress = Progress::new(pending.len(), "items");
-        run::score(&mut run, &mut judge, &pending, &mut |_| progress.advance())?;
-        progress.finish(judge.usage());
+        panel.load()?;
+        let (mut progress, mut scored) = (Progress::new(pending.len(), "items"), input.len() - pending.len());
+        let judged = run::score(&mut run, &mut job, &mut panel, &input, &pending, &mut |record| {
+            scored += usize::from(record.error.is_none());
+            progress.advance();
+        });
+        judged.with_context(|| {
+            format!(
+                "stopped with {scored} of {} items scored; they are kept, and the same command goes on from there",
+                input.len()
+            )
+        })?;
+        progress.finish(panel.usage());
     }
-    run.compact(&input.items)?;
+    run::finish(&mut run, input.keys())?;
 
-    let records: Vec<&Record> = input.items.iter().filter_map(|item| run.record_of(item)).collect();
-    if let others @ 1.. = run.records().count() - records.len() {
+    if let others @ 1.. = run.records.len() - input.len() {
         log::info!("the run also keeps {others} items that are not in this input; the table leaves them out");
     }
-    let unscored = records.iter().filter_map(|Record { item, error, .. }| {
-        error
-            .as_ref()
-            .map(|error| format!("{}/{} is unscored ({}): {}", item.generator, item.id, error.kind, error.message))
-    });
-    let unscored: Vec<String> = unscored.collect();
-    warn_of(&unscored);
     if !input.rejected.is_empty() {
         log::warn!("{} entries of the input could not be used, and are not in the table", input.rejected.len());
     }
-    print_summary(&stats::summarize(&run.name(), &records, run.settings.metric.main_score()), arguments.format)?;
-    Ok(Outcome::with_failures(unscored.len() + input.rejected.len()))
+    Ok(Outcome::with_failures(print_closing(&run, input.keys(), format)? + input.rejected.len()))
+}
+
+/// Warns of the unscored among these items, prints their summary, and returns the number of the unscored.
+pub fn print_closing(run: &Run, keys: impl Iterator<Item = Key>, format: Format) -> Result<usize> {
+    let (mut sample, mut unscored, mut fallbacks, mut noted) =
+        (run.empty_sample(None, None), Vec::new(), 0, indexmap::IndexMap::<String, usize>::new());
+    for key in keys {
+        let record = run.records.get(key)?.context("an item has no record")?;
+        let Record { item, error, notes, .. } = &record;
+        unscored.extend(
+            error
+                .iter()
+                .map(|error| format!("{}/{} is unscored ({}): {}", item.generator, item.id, error.kind, error.message)),
+        );
+        notes
+            .iter()
+            .for_each(|note| *noted.entry(note.split(':').next().unwrap_or_default().to_owned()).or_default() += 1);
+        fallbacks += usize::from(record.fallback);
+        sample.add(&record);
+    }
+    warn_of(&unscored);
+    let mut notes = run::describe_replies(run)?;
+    notes.extend(noted.iter().map(|(note, count)| format!("In {count} items, {note}.")));
+    notes.extend(
+        (fallbacks > 0)
+            .then(|| format!("For {fallbacks} items no written question could be used, so a general one was asked.")),
+    );
+    notes.extend(
+        run.settings
+            .readout
+            .filter(|_| run.settings.judges.judge.host.is_some())
+            .map(|readout| format!("The scores are by the {readout} readout.")),
+    );
+    let sample = sample.finished();
+    summary::print(std::slice::from_ref(&sample), &summarize(&sample, Bootstrap::default()), &notes, format)?;
+    Ok(unscored.len())
+}
+
+fn print_estimate(job: Job, out: &Path, input: &Input, format: Format) -> Result<()> {
+    #[derive(serde::Serialize)]
+    struct Line {
+        items: usize,
+        #[serde(flatten)]
+        estimate: Estimate,
+    }
+    let mut notes =
+        vec!["Pictures are counted by GPT-4o's rule, and text at four bytes a token. Nothing was sent.".to_owned()];
+    notes.extend(
+        (!job.protocol.is_one_round())
+            .then(|| "Later requests depend on the replies, so there may be several times as many.".to_owned()),
+    );
+    let (items, estimate) = run::estimate(job, out, input)?;
+    let mut grid = Grid::new("Still to do:", &[]);
+    let line = Line { items, estimate };
+    serde_json::to_value(&line)?
+        .as_object()
+        .into_iter()
+        .flatten()
+        .for_each(|(name, count)| grid.set(&[], &name.replace('_', " "), count));
+    table::print(&[line], || vec![grid], &notes, format)
 }

@@ -1,13 +1,15 @@
-//! Printing statistics.
+//! Printing rows: flat for programs, and in grids for people.
 
 use std::io::Write;
 
 use anyhow::Result;
 use comfy_table::{Table, presets};
 use indexmap::{IndexMap, IndexSet};
+use serde::Serialize;
+use serde_json::Value;
 
 use super::progress::printable;
-use crate::stats::{MEAN, Row, SHARED_MEAN, UNSCORED};
+use crate::stats::Row;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {
@@ -17,70 +19,94 @@ pub enum Format {
     Markdown,
 }
 
-pub fn print_summary(rows: &[Row], format: Format) -> Result<()> {
-    let mut out = std::io::stdout().lock();
-    match format {
-        Format::Json => writeln!(out, "{}", serde_json::to_string_pretty(rows)?)?,
-        Format::Csv => {
-            let mut writer = csv::Writer::from_writer(out);
-            for row in rows {
-                let [run, generator, score] = [&row.run, &row.generator, &row.score].map(|text| not_a_formula(text));
-                writer.serialize(Row { run, generator, score, ..row.clone() })?;
-            }
-            writer.flush()?;
+/// Lines of cells under named columns, in the order of their first mention.
+pub struct Grid {
+    title: String,
+    heads: Vec<&'static str>,
+    columns: IndexSet<String>,
+    lines: IndexMap<Vec<String>, IndexMap<String, String>>,
+}
+
+impl Grid {
+    /// `heads` name the cells that tell the lines apart.
+    pub fn new(title: impl Into<String>, heads: &[&'static str]) -> Self {
+        Self { title: title.into(), heads: heads.to_vec(), columns: IndexSet::new(), lines: IndexMap::new() }
+    }
+
+    /// A later cell replaces an earlier one.
+    pub fn set(&mut self, line: &[&str], column: &str, cell: impl ToString) {
+        self.columns.insert(column.to_owned());
+        self.lines
+            .entry(line.iter().map(|head| head.to_string()).collect())
+            .or_default()
+            .insert(column.to_owned(), cell.to_string());
+    }
+
+    fn render(&self, format: Format) -> String {
+        let cell = |text: &str| {
+            let text = printable(text).replace('\n', " ");
+            if format == Format::Markdown { text.replace('|', "\\|").replace('<', "&lt;") } else { text }
+        };
+        let mut table = Table::new();
+        table.load_preset(if format == Format::Markdown { presets::ASCII_MARKDOWN } else { presets::NOTHING });
+        table.set_header(self.heads.iter().copied().chain(self.columns.iter().map(String::as_str)).map(cell));
+        for (heads, cells) in &self.lines {
+            let cells = self.columns.iter().map(|column| cells.get(column).map_or("", String::as_str));
+            table.add_row(heads.iter().map(String::as_str).chain(cells).map(cell));
         }
-        Format::Table | Format::Markdown => {
-            writeln!(out, "{}", grid(rows, format).trim_fmt())?;
-            write!(out, "\nMeans over items, with 95% intervals.")?;
-            if rows.iter().any(|row| row.statistic == SHARED_MEAN) {
-                write!(out, " Ids that the judge failed on for one generator are left out for all.")?;
-            }
-            writeln!(out)?;
-        }
+        format!("{}\n{}{}", cell(&self.title), if format == Format::Markdown { "\n" } else { "" }, table.trim_fmt())
     }
-    Ok(())
 }
 
-/// A spreadsheet would run a cell that starts with one of these.
-fn not_a_formula(text: &str) -> String {
-    if text.starts_with(['=', '+', '-', '@', '\t', '\r']) { format!("'{text}") } else { text.to_owned() }
-}
-
-/// A line for each generator of each task, and a column for each score.
-fn grid(rows: &[Row], format: Format) -> Table {
-    let scores: IndexSet<&str> = rows.iter().filter(|row| row.statistic == MEAN).map(|row| &*row.score).collect();
-    let mut lines: IndexMap<_, Vec<&Row>> = IndexMap::new();
-    for row in rows {
-        lines.entry((&row.task, &row.generator)).or_default().push(row);
-    }
-    let cell = |text: &str| {
-        let text = printable(text).replace('\n', " ");
-        if format == Format::Markdown { text.replace('|', "\\|").replace('<', "&lt;") } else { text }
-    };
-    let mut table = Table::new();
-    table.load_preset(if format == Format::Markdown { presets::ASCII_MARKDOWN } else { presets::NOTHING });
-    table.set_header(
-        ["task", "generator"].into_iter().chain(scores.iter().copied()).chain(["n", "scored", UNSCORED]).map(cell),
-    );
-    for ((task, generator), rows) in lines {
-        // A shared mean comes after the plain one, and takes its place.
-        let means: Vec<Option<&&Row>> =
-            scores.iter().map(|score| rows.iter().rfind(|row| row.score == *score)).collect();
-        let used = means.iter().flatten().map(|row| row.n).max().unwrap_or(0);
-        let coverage = rows.iter().filter(|row| row.statistic == UNSCORED).flat_map(|row| {
-            let unscored = row.value.unwrap_or(0.0) as usize;
-            [used.to_string(), format!("{} of {}", row.n - unscored, row.n), unscored.to_string()]
-        });
-        let estimates = means.iter().map(|row| row.map_or_else(String::new, |row| estimate(row)));
-        table.add_row([cell(task), cell(generator)].into_iter().chain(estimates).chain(coverage));
-    }
-    table
-}
-
-fn estimate(row: &Row) -> String {
+/// A value with its interval.
+pub fn estimate(row: &Row) -> String {
     match (row.value, row.low.zip(row.high)) {
         (Some(value), Some((low, high))) => format!("{value:.3} [{low:.3}, {high:.3}]"),
         (Some(value), None) => format!("{value:.3}"),
         (None, _) => "-".to_owned(),
     }
+}
+
+/// Beside JSON and CSV, the notes go to standard error.
+pub fn print(
+    rows: &[impl Serialize],
+    grids: impl FnOnce() -> Vec<Grid>,
+    notes: &[String],
+    format: Format,
+) -> Result<()> {
+    let mut out = std::io::BufWriter::new(std::io::stdout().lock());
+    match format {
+        Format::Json => writeln!(out, "{}", serde_json::to_string_pretty(rows)?)?,
+        Format::Csv => out.write_all(&csv(rows)?)?,
+        Format::Table | Format::Markdown => {
+            let grids = grids().into_iter().filter(|grid| !grid.lines.is_empty()).map(|grid| grid.render(format));
+            let notes = notes.iter().map(|note| {
+                if format == Format::Markdown { format!("- {}", note.replace('<', "&lt;")) } else { note.clone() }
+            });
+            let notes = Some(printable(&notes.collect::<Vec<_>>().join("\n"))).filter(|notes| !notes.is_empty());
+            writeln!(out, "{}", grids.chain(notes).collect::<Vec<_>>().join("\n\n"))?;
+        }
+    }
+    if matches!(format, Format::Json | Format::Csv) {
+        notes.iter().for_each(|note| log::info!("{note}"));
+    }
+    Ok(out.flush()?)
+}
+
+fn csv(rows: &[impl Serialize]) -> Result<Vec<u8>> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    for (index, row) in rows.iter().enumerate() {
+        let Value::Object(fields) = serde_json::to_value(row)? else { unreachable!("a row is a struct") };
+        if index == 0 {
+            writer.write_record(fields.keys())?;
+        }
+        writer.write_record(fields.values().map(|value| match value {
+            Value::Null => String::new(),
+            // A spreadsheet would run a text that starts with one of these.
+            Value::String(text) if text.starts_with(['=', '+', '-', '@', '\t', '\r']) => format!("'{text}"),
+            Value::String(text) => text.clone(),
+            other => other.to_string(),
+        }))?;
+    }
+    Ok(writer.into_inner()?)
 }

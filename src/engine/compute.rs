@@ -10,6 +10,7 @@ use imjudge_models::{Batch, Features, Input, KeyValuePool, Model, Picture, Pictu
 use super::read::readings;
 use super::reply::{Reading, Reply};
 use super::step::{Placement, Step};
+use crate::query::Extra;
 
 pub struct Computer {
     model: Arc<Model>,
@@ -40,11 +41,16 @@ impl Computer {
             positions: &step.rows.iter().map(|row| replies[row.owner].prompt.position(row.index)).collect::<Vec<_>>(),
             plan: &Plan::new(step.slots.clone(), step.runs.clone())?,
             read: &step.read,
+            with_inner_layers: replies.iter().any(|reply| reply.extra == Extra::States),
         };
-        match self.model.forward(&batch, &mut self.pool)? {
-            Some(hidden) => readings(&self.model, &hidden, replies, placements),
-            None => Ok(placements.iter().map(|_| None).collect()),
+        let mut readings = readings(&self.model, &self.model.forward(&batch, &mut self.pool)?, replies, placements)?;
+        for (reading, reply) in readings.iter_mut().zip(replies) {
+            if let (Some(Reading::Branches(_, states)), Extra::States) = (reading, reply.extra) {
+                let summary = reply.prompt.pictures.last().map(|picture| self.features[&picture.key].1.summary());
+                states.insert(0, summary.transpose()?.unwrap_or_default());
+            }
         }
+        Ok(readings)
     }
 
     fn encode_pictures(&mut self, step: &Step, replies: &[&Reply]) -> Result<()> {
@@ -55,6 +61,14 @@ impl Computer {
                 && !needed.iter().rev().any(|picture| picture.key == key)
             {
                 needed.extend(replies[row.owner].prompt.pictures.iter().find(|picture| picture.key == key));
+            }
+        }
+        // A picture's own states are wanted even if all of its tokens are in the pool.
+        for picture in
+            replies.iter().filter(|reply| reply.extra == Extra::States).filter_map(|reply| reply.prompt.pictures.last())
+        {
+            if !self.has_encoded(picture) && !needed.iter().any(|other| other.key == picture.key) {
+                needed.push(picture);
             }
         }
         let mut patches = 0;

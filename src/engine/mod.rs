@@ -17,7 +17,7 @@ use anyhow::Result;
 use imjudge_models::Model;
 use rayon::prelude::*;
 
-use crate::query::{Answer, Failure, FailureKind};
+use crate::query::{Answer, Failure, FailureKind, Usage};
 use compute::Computer;
 pub(crate) use read::LOGIT_ROWS;
 use reply::Reading;
@@ -38,13 +38,6 @@ pub struct Limits {
     pub rows: usize,
     /// Off, every request computes all of its own tokens. The answers are the same.
     pub sharing: bool,
-}
-
-/// Counts of the tokens in prompts and replies.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Usage {
-    pub computed: usize,
-    pub reused: usize,
 }
 
 /// The caller's number for a request, and the request or why it could not be made.

@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
-use candle_core::{D, Device, Tensor};
+use candle_core::{D, DType, Device, Tensor};
 use imjudge_models::Model;
 
 use super::reply::{Reading, Reply};
 use super::step::Placement;
+use crate::query::Extra;
 
 /// Rows whose logits exist at once. Each takes four bytes per word of the vocabulary.
 pub const LOGIT_ROWS: usize = 128;
@@ -26,15 +27,18 @@ struct Found {
     log_probabilities: HashMap<(usize, u32), f32>,
     likeliest: HashMap<usize, u32>,
     whole: HashMap<usize, Tensor>,
+    /// By layer first.
+    states: Vec<Vec<Vec<f32>>>,
 }
 
-/// One reading for each placement that is ready. `hidden` has a row for each of the step's reads.
+/// One reading for each placement that is ready. `layers` have a row for each of the step's reads.
 pub fn readings(
     model: &Model,
-    hidden: &Tensor,
+    layers: &[Tensor],
     replies: &[&Reply],
     placements: &[Placement],
 ) -> Result<Vec<Option<Reading>>> {
+    let Some(hidden) = layers.last() else { return Ok(placements.iter().map(|_| None).collect()) };
     let mut wanted = vec![Wanted::default(); hidden.dim(0)?];
     for (reply, placement) in replies.iter().zip(placements) {
         match placement {
@@ -42,12 +46,16 @@ pub fn readings(
                 let reads = branches.iter().flatten().zip(reply.probe.branches.iter().flatten());
                 reads.for_each(|(&row, &token)| wanted[row].tokens.push(token));
             }
-            Placement::Ready { end, .. } if reply.samples() => wanted[*end].whole = true,
+            Placement::Ready { end, .. } if reply.needs_whole_distribution() => wanted[*end].whole = true,
             Placement::Ready { end, .. } => wanted[*end].likeliest = true,
             Placement::Unfinished | Placement::Stalled => {}
         }
     }
     let mut found = Found::default();
+    if replies.iter().any(|reply| reply.extra == Extra::States) {
+        let on_host = |layer: &Tensor| layer.to_dtype(DType::F32)?.to_vec2();
+        found.states = layers.iter().map(on_host).collect::<Result<_, _>>()?;
+    }
     for (wanted, first) in wanted.chunks(LOGIT_ROWS).zip((0..).step_by(LOGIT_ROWS)) {
         found.fetch(&model.log_probabilities(&hidden.narrow(0, first, wanted.len())?)?, first, wanted)?;
     }
@@ -83,8 +91,9 @@ impl Found {
             rows.iter().zip(tokens).map(|(&row, &token)| f64::from(self.log_probabilities[&(row, token)])).sum()
         };
         Some(if !branches.is_empty() {
-            Reading::Branches(branches.iter().zip(&reply.probe.branches).map(total).collect())
-        } else if reply.samples() {
+            let states = self.states.iter().filter(|_| reply.extra == Extra::States).map(|layer| layer[*end].clone());
+            Reading::Branches(branches.iter().zip(&reply.probe.branches).map(total).collect(), states.collect())
+        } else if reply.needs_whole_distribution() {
             Reading::Distribution(self.whole[end].clone())
         } else {
             let token = self.likeliest[end];

@@ -4,32 +4,34 @@ use anyhow::Result;
 use candle_core::{Device, Tensor};
 use candle_transformers::generation::LogitsProcessor;
 use imjudge_models::{Chat, Prompt, Token};
+use itertools::Itertools;
 
 use super::step::Probe;
-use crate::query::{Failure, FailureKind, Filled, Form, Outcome, Sampling, SlotKind};
-
-/// With less probability than this on a slot's valid values, the judge is not answering the question.
-const MIN_VALID_SHARE: f64 = 0.1;
+use crate::query::{Extra, Failure, FailureKind, Filled, Form, Outcome, Query, SlotKind, Trace, Traced};
 
 /// A number has ended at any of these. Which one follows is for the form to say, so all count towards the value.
 const NUMBER_ENDS: [&str; 4] = [",", "]", "],", "]}"];
 
 /// What the model said to a probe.
 pub enum Reading {
-    /// Each branch's log-probability.
-    Branches(Vec<f64>),
+    /// Each branch's log-probability, and the hidden states at the end of the trunk if they are wanted.
+    Branches(Vec<f64>, Vec<Vec<f32>>),
     Likeliest {
         token: u32,
         log_probability: f32,
     },
-    /// Log-probabilities of the whole vocabulary, to sample from.
+    /// Log-probabilities of the whole vocabulary.
     Distribution(Tensor),
 }
+
+/// A token with its log-probability.
+type Scored = (u32, f32);
 
 pub struct Reply {
     pub prompt: Prompt,
     pub probe: Probe,
     form: Form,
+    pub extra: Extra,
     sampler: Option<LogitsProcessor>,
     /// The reply up to the open slot.
     text: String,
@@ -38,6 +40,7 @@ pub struct Reply {
     value_of_branch: Vec<usize>,
     /// The open slot's tokens so far, if it is free text.
     written: Vec<u32>,
+    traced: Vec<Traced>,
 }
 
 fn unreadable(error: anyhow::Error) -> Failure {
@@ -49,14 +52,17 @@ fn shared_length(first: &[u32], second: &[u32]) -> usize {
 }
 
 impl Reply {
-    pub fn new(prompt: Prompt, form: Form, sampling: Option<Sampling>, chat: &Chat) -> Result<Self, Failure> {
+    pub fn new(prompt: Prompt, query: &Query, chat: &Chat) -> Result<Self, Failure> {
+        let form = query.form.clone();
         let is_literal = form.slots.first().is_some_and(|slot| {
             slot.before.is_empty() && matches!(slot.kind, SlotKind::Continuations(_) | SlotKind::Text { .. })
         });
         let mut reply = Self {
             text: if prompt.reply_needs_space() && !is_literal { " ".into() } else { String::new() },
             probe: Probe { trunk: prompt.head.clone(), branches: Vec::new() },
-            sampler: sampling.map(|how| LogitsProcessor::new(how.seed, Some(how.temperature), None)),
+            sampler: query.sampling.map(|how| LogitsProcessor::new(how.seed, Some(how.temperature), how.top_p)),
+            extra: query.extra,
+            traced: Vec::new(),
             prompt,
             form,
             filled: Vec::new(),
@@ -67,55 +73,69 @@ impl Reply {
         Ok(reply)
     }
 
-    pub fn samples(&self) -> bool {
-        self.sampler.is_some()
+    pub fn needs_whole_distribution(&self) -> bool {
+        self.sampler.is_some() || matches!(self.extra, Extra::Trace { rivals: 1.. })
     }
 
     /// Roughly the most slots of the pool that the reply will take beyond its probe's.
     pub fn growth(&self) -> usize {
-        let to_come = self.form.slots[self.filled.len()..].iter().map(|slot| match slot.kind {
-            SlotKind::Text { max_tokens } => max_tokens.min(512),
+        let to_come = self.form.required()[self.filled.len()..].iter().map(|slot| match slot.kind {
+            SlotKind::Text { max_tokens } => max_tokens,
             _ => 16,
         });
-        to_come.sum::<usize>().saturating_sub(self.written.len())
+        to_come.sum::<usize>().min(512).saturating_sub(self.written.len())
     }
 
     /// Takes the model's word on the probe. Returns the filled slots if that completes the form.
     pub fn advance(&mut self, reading: Reading, chat: &Chat) -> Result<Option<Vec<Filled>>, Failure> {
         let not_finite = || FailureKind::NotFinite.because("the model's output is not a number; try another --dtype");
         let filled = match reading {
-            Reading::Branches(totals) if totals.iter().any(|total| total.is_nan()) => return Err(not_finite()),
+            Reading::Branches(totals, _) if totals.iter().any(|total| total.is_nan()) => return Err(not_finite()),
             Reading::Likeliest { log_probability, .. } if log_probability.is_nan() => return Err(not_finite()),
-            Reading::Branches(totals) => Some(self.choose(&totals)?),
-            Reading::Likeliest { token, .. } => self.write(token, chat).map_err(unreadable)?,
+            Reading::Branches(totals, states) => Some(Filled { states, ..self.choose(&totals)? }),
+            Reading::Likeliest { token, log_probability } => {
+                self.write((token, log_probability), &[], chat).map_err(unreadable)?
+            }
             Reading::Distribution(row) => {
-                let token = self
-                    .sampler
-                    .as_mut()
-                    .and_then(|sampler| row.flatten_all().and_then(|row| sampler.sample(&row)).ok())
-                    .ok_or_else(not_finite)?;
-                self.write(token, chat).map_err(unreadable)?
+                let (token, rivals) = self.draw(&row).ok_or_else(not_finite)?;
+                self.write(token, &rivals, chat).map_err(unreadable)?
             }
         };
         let Some(filled) = filled else { return Ok(None) };
+        let ends_its_list = *self.kind() == SlotKind::More && filled.stated != SlotKind::GOES_ON;
         self.text.push_str(&filled.stated);
         self.filled.push(filled);
-        if self.filled.len() == self.form.slots.len() {
-            return Ok(Some(std::mem::take(&mut self.filled)));
+        if ends_its_list || self.filled.len() == self.form.required().len() {
+            return Ok(Some(self.answer()));
         }
         self.open_slot(chat).map(|()| None).map_err(unreadable)
     }
 
-    fn kind(&self) -> &SlotKind {
-        &self.form.slots[self.filled.len()].kind
+    fn answer(&mut self) -> Vec<Filled> {
+        let values = self.filled.drain(..).zip(&self.form.slots).filter(|(_, slot)| slot.kind != SlotKind::More);
+        // The judge writes inside a JSON string, though not always by its rules.
+        let unescape = |text: String| serde_json::from_str(&format!("\"{text}\"")).unwrap_or(text);
+        let is_json = self.form.shape.is_some();
+        values
+            .map(|(filled, _)| if is_json { Filled { stated: unescape(filled.stated), ..filled } } else { filled })
+            .collect()
     }
 
-    fn values(&self) -> Vec<String> {
-        match self.kind() {
-            SlotKind::Number { min, max } => (*min..=*max).map(|number| number.to_string()).collect(),
-            SlotKind::Choice(values) | SlotKind::Continuations(values) => values.clone(),
-            SlotKind::Text { .. } => Vec::new(),
-        }
+    /// The next token, and the likeliest ones that the trace is to show. `None` if the row holds no numbers.
+    fn draw(&mut self, row: &Tensor) -> Option<(Scored, Vec<Scored>)> {
+        let row = row.flatten_all().ok()?;
+        let values = row.to_vec1::<f32>().ok().filter(|values| !values.iter().any(|value| value.is_nan()))?;
+        let count = if let Extra::Trace { rivals } = self.extra { rivals } else { 0 };
+        let likeliest = |count| (0..).zip(values.iter().copied()).k_smallest_by(count, |a, b| b.1.total_cmp(&a.1));
+        let token = match &mut self.sampler {
+            Some(sampler) => sampler.sample(&row).ok()?,
+            None => row.argmax(0).and_then(|token| token.to_scalar()).ok()?,
+        };
+        Some(((token, values[token as usize]), likeliest(count).collect()))
+    }
+
+    fn kind(&self) -> &SlotKind {
+        &self.form.slots[self.filled.len()].kind
     }
 
     /// Feeds in the next fixed text, and asks about the slot after it.
@@ -141,7 +161,7 @@ impl Reply {
                 }
                 _ => vec![""],
             };
-            for (index, value) in self.values().iter().enumerate() {
+            for (index, value) in self.kind().values().iter().enumerate() {
                 let (unended, first) = (with(value)?, branches.len());
                 for end in &ends {
                     // Up to the first token that shows the value has ended: "1" is not the start of "10" or "1.5".
@@ -167,7 +187,7 @@ impl Reply {
 
     fn distribution(&self, totals: &[f64]) -> Vec<Outcome> {
         let unseen = |value| Outcome { value, log_probability: f64::NEG_INFINITY, tokens: 0 };
-        let mut outcomes: Vec<Outcome> = self.values().into_iter().map(unseen).collect();
+        let mut outcomes: Vec<Outcome> = self.kind().values().into_iter().map(unseen).collect();
         for ((&index, &total), branch) in self.value_of_branch.iter().zip(totals).zip(&self.probe.branches) {
             let outcome = &mut outcomes[index];
             outcome.log_probability =
@@ -178,16 +198,9 @@ impl Reply {
     }
 
     fn choose(&mut self, totals: &[f64]) -> Result<Filled, Failure> {
-        let mut filled = Filled { stated: String::new(), distribution: self.distribution(totals) };
-        let share = filled.valid_share();
-        if share < MIN_VALID_SHARE && !matches!(self.kind(), SlotKind::Continuations(_)) {
-            let valid = match self.kind() {
-                SlotKind::Number { min, max } => format!("a whole number from {min} to {max}"),
-                _ => self.values().join(" or "),
-            };
-            let cause =
-                format!("the judge gave only {}% of its probability to {valid}", (1000.0 * share).floor() / 10.0);
-            return Err(FailureKind::NotAnswering.because(cause));
+        let mut filled = Filled { distribution: self.distribution(totals), ..Filled::default() };
+        if !matches!(self.kind(), SlotKind::Continuations(_) | SlotKind::More) {
+            filled = filled.if_answering(self.kind())?;
         }
         let logits: Vec<f64> = filled.distribution.iter().map(|outcome| outcome.log_probability).collect();
         let chosen = match &mut self.sampler {
@@ -204,11 +217,19 @@ impl Reply {
     }
 
     /// Adds a token to a free-text slot. Returns the slot if that ends it.
-    fn write(&mut self, token: u32, chat: &Chat) -> Result<Option<Filled>> {
+    fn write(&mut self, (token, log_probability): Scored, rivals: &[Scored], chat: &Chat) -> Result<Option<Filled>> {
         let SlotKind::Text { max_tokens } = *self.kind() else { anyhow::bail!("a slot has no choices") };
         let is_end = chat.end_tokens.contains(&token);
         self.written.extend((!is_end).then_some(token));
         self.probe.trunk.push(Token::Text(token));
+        let is_traced = matches!(self.extra, Extra::Trace { .. });
+        if is_traced && !is_end {
+            let traced = |&(token, value): &Scored| {
+                anyhow::Ok(Traced { token: chat.tokenizer.piece(token)?, logprob: value.into(), ..Traced::default() })
+            };
+            let top_logprobs = Some(rivals.iter().map(traced).collect::<Result<_>>()?);
+            self.traced.push(Traced { top_logprobs, ..traced(&(token, log_probability))? });
+        }
 
         let stop = self.form.after(self.filled.len()).chars().next();
         let is_over = is_end || self.written.len() >= max_tokens;
@@ -219,7 +240,16 @@ impl Reply {
         let mut text = chat.tokenizer.decode(&self.written)?;
         let stopped_at = stop.and_then(|stop| find_unescaped(&text, stop));
         text.truncate(stopped_at.unwrap_or(text.len()));
-        Ok((is_over || stopped_at.is_some()).then_some(Filled { stated: text, distribution: Vec::new() }))
+        if !is_over && stopped_at.is_none() {
+            return Ok(None);
+        }
+        let prompt_tokens = self.probe.trunk.len() - self.written.len() - usize::from(is_end);
+        let trace = Trace {
+            prompt_tokens,
+            tokens: std::mem::take(&mut self.traced),
+            is_cut_off: !is_end && stopped_at.is_none(),
+        };
+        Ok(Some(Filled { trace: is_traced.then(|| Box::new(trace)), ..Filled::stating(text) }))
     }
 }
 

@@ -12,7 +12,7 @@ pub const MAX_LINE_BYTES: u64 = 4 << 20;
 pub type Object = Map<String, Value>;
 
 /// UTF-8, or UTF-16 with a byte-order mark.
-fn open_text(path: &Path) -> Result<impl BufRead + use<>> {
+pub fn open_text(path: &Path) -> Result<impl BufRead + use<>> {
     let mut builder = encoding_rs_io::DecodeReaderBytesBuilder::new();
     Ok(BufReader::new(builder.utf8_passthru(true).strip_bom(true).build(fs_err::File::open(path)?)))
 }

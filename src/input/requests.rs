@@ -6,13 +6,13 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::fields::{folder_of, resolve};
 use super::lines::{Object, read_objects};
-use super::manifest::{folder_of, resolve};
 use crate::query::{Failure, FailureKind, Form, Part, Query, Sampling, SlotKind};
 
 const DEFAULT_MAX_TOKENS: usize = 256;
 const MAX_CHOICES: usize = 1024;
-const MAX_IMAGES: usize = 64;
+pub const MAX_IMAGES: usize = 64;
 
 #[derive(Deserialize)]
 struct Written {
@@ -67,6 +67,6 @@ fn query(object: Object, folder: &Path) -> Result<Query> {
         WrittenPart::Text(text) => Part::Text(text),
         WrittenPart::Image(path) => Part::Image(vec![resolve(folder, &path)]),
     });
-    let sampling = (temperature > 0.0).then_some(Sampling { temperature, seed });
-    Ok(Query { parts: parts.collect(), form: Form::bare(kind), may_merge_images: false, sampling })
+    let sampling = (temperature > 0.0).then_some(Sampling { temperature, seed, top_p: None });
+    Ok(Query { parts: parts.collect(), form: Form::bare(kind), sampling, ..Query::default() })
 }

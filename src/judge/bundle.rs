@@ -1,19 +1,19 @@
 //! A judge as one self-contained folder with checksums, for machines without a network.
 
 use std::io::{Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 
-use super::Weights;
+use super::{EMBEDDER_FOLDER, EmbedderFiles, Weights};
 
 /// In the format of `sha256sum`, so that tool can check the folder too.
 pub const CHECKSUMS: &str = "SHA256SUMS";
 
 /// Copies a file into `to`, and returns its SHA-256.
 pub fn copy_hashing(path: &Path, mut to: impl Write) -> Result<String> {
-    let (mut file, mut hash, mut buffer) = (fs_err::File::open(path)?, Sha256::new(), vec![0; 1 << 16]);
+    let (mut file, mut hash, mut buffer) = (fs_err::File::open(path)?, Sha256::new(), [0; 1 << 14]);
     loop {
         let count = file.read(&mut buffer)?;
         if count == 0 {
@@ -24,26 +24,31 @@ pub fn copy_hashing(path: &Path, mut to: impl Write) -> Result<String> {
     }
 }
 
-/// Copies the judge's files into `folder`, which must not hold any other. Returns their number.
+/// Copies the judge's files, and the embedder's if there is one, into `folder`, which must not hold any other. Returns
+/// their number.
 ///
 /// A file that is already there is kept if it is right. Each file, and last the checksums, appears whole or not at all.
-pub fn write(weights: &Weights, folder: &Path) -> Result<usize> {
+pub fn write(weights: &Weights, embedder: Option<&EmbedderFiles>, folder: &Path) -> Result<usize> {
     const PARTIAL: &str = ".partial";
-    let files = weights.files()?;
-    fs_err::create_dir_all(folder)?;
+    let named =
+        |file: PathBuf, inside: &str| (format!("{inside}{}", file.file_name().unwrap_or_default().display()), file);
+    let mut files: Vec<_> = weights.files()?.into_iter().map(|file| named(file, "")).collect();
+    files.extend(
+        embedder.iter().flat_map(|embedder| embedder.files()).map(|file| named(file, &format!("{EMBEDDER_FOLDER}/"))),
+    );
+    fs_err::create_dir_all(folder.join(if embedder.is_some() { EMBEDDER_FOLDER } else { "" }))?;
     for entry in fs_err::read_dir(folder)? {
         let name = entry?.file_name();
-        let is_ours = name == CHECKSUMS || name == PARTIAL || files.iter().any(|file| file.file_name() == Some(&name));
+        let mut ours = files.iter().map(|(name, _)| &**name).chain([CHECKSUMS, PARTIAL, EMBEDDER_FOLDER]);
         ensure!(
-            is_ours,
+            ours.any(|ours| name == ours),
             "{} already holds {}, which is not of this judge; choose an empty folder",
             folder.display(),
             name.display()
         );
     }
     let (partial, mut checksums) = (folder.join(PARTIAL), String::new());
-    for file in &files {
-        let name = file.file_name().context("a file without a name")?;
+    for (name, file) in &files {
         let target = folder.join(name);
         let hash = if target.exists() {
             let hash = copy_hashing(file, std::io::sink())?;
@@ -55,7 +60,7 @@ pub fn write(weights: &Weights, folder: &Path) -> Result<usize> {
             fs_err::rename(&partial, target)?;
             hash
         };
-        checksums += &format!("{hash}  {}\n", name.display());
+        checksums += &format!("{hash}  {name}\n");
     }
     fs_err::write(&partial, checksums)?;
     fs_err::rename(&partial, folder.join(CHECKSUMS))?;

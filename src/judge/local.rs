@@ -8,14 +8,16 @@ use imjudge_kernels::Kernels;
 use imjudge_models::Model;
 
 use super::prepare::Preparer;
-use super::{Judge, Usage, Weights, memory};
+use super::{Deliver, Judge, Weights, memory};
 use crate::engine::{Engine, Limits};
-use crate::query::{Answer, Query};
+use crate::query::{Query, Usage};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LocalOptions {
     /// `None` keeps the checkpoint's own limit.
     pub max_pixels: Option<u64>,
+    /// Another judge shares the device, and needs the memory more.
+    pub is_second: bool,
     /// `None` fits the pool and the batches to the device.
     pub limits: Option<Limits>,
 }
@@ -28,7 +30,7 @@ pub struct LocalJudge {
 impl LocalJudge {
     pub fn load(weights: &Weights, kernels: Arc<dyn Kernels>, options: LocalOptions) -> Result<Self> {
         let model = Arc::new(Model::load(&weights.checkpoint, weights.open_adapter()?, kernels)?);
-        let limits = options.limits.map_or_else(|| memory::limits(&model), Ok)?;
+        let limits = options.limits.map_or_else(|| memory::limits(&model, options.is_second), Ok)?;
         Ok(Self {
             preparer: Preparer::new(model.clone(), options.max_pixels, weights.checkpoint.takes_several_images())?,
             engine: Engine::new(model, limits)?,
@@ -37,11 +39,7 @@ impl LocalJudge {
 }
 
 impl Judge for LocalJudge {
-    fn answer(
-        &mut self,
-        queries: &[Query],
-        deliver: &mut (dyn FnMut(usize, Answer) -> Result<()> + Send),
-    ) -> Result<()> {
+    fn answer(&mut self, queries: &[Query], deliver: Deliver) -> Result<()> {
         let (sender, receiver) = sync_channel(self.preparer.queue_length());
         std::thread::scope(|scope| {
             scope.spawn(|| self.preparer.prepare_all(queries, sender));

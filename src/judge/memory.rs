@@ -58,11 +58,15 @@ pub(super) fn check_fits(name: &str, source: &Source, kernels: &dyn Kernels) -> 
 }
 
 /// Sizes the pool from the memory that the loaded model leaves.
-pub(super) fn limits(model: &Model) -> Result<Limits> {
+pub(super) fn limits(model: &Model, is_second: bool) -> Result<Limits> {
     let (config, kernels) = (&model.config, &*model.kernels);
     let spare = (free_memory(kernels.device())? as usize).saturating_sub(working_bytes(config, kernels));
     // A CPU gains nothing from more than a few prompts at a time, and shares its memory with everything else.
-    let useful = if kernels.device().is_cpu() { config.context.clamp(8192, 32_768) } else { 1 << 17 };
+    let useful = match kernels.device().is_cpu() {
+        _ if is_second => 8192,
+        true => config.context.clamp(8192, 32_768),
+        false => 1 << 17,
+    };
     let slots = (spare / 3 * 2 / bytes_per_slot(config, kernels)).clamp(MIN_SLOTS, useful);
     Ok(Limits { slots, rows: kernels.batch_rows().min(slots), sharing: true })
 }

@@ -1,33 +1,48 @@
 //! Whatever answers queries.
 
 pub mod bundle;
+mod embedder;
+mod estimate;
+mod hosted;
 mod hub;
+mod identity;
 mod local;
 pub mod memory;
+mod options;
+mod panel;
 mod prepare;
+mod replicas;
+pub mod reply;
 mod source;
 
 use anyhow::Result;
 
-pub use crate::engine::Usage;
-use crate::query::{Answer, Query};
+use crate::query::{Answer, Failure, FailureKind, Part, Query, Usage};
+pub use embedder::{DEFAULT_EMBEDDER, EMBEDDER_FOLDER, EmbedderFiles};
+pub use estimate::Estimate;
+pub use hosted::{HostedOptions, Receipt};
+pub use identity::Identity;
 pub use local::{LocalJudge, LocalOptions};
-pub use source::{Identity, Source, Weights};
+pub use options::{JudgeOptions, Machine, Variant, describe, one_of};
+pub use panel::{Judges, Panel};
+pub use source::{Source, Weights};
 
 pub const DEFAULT_JUDGE: &str = "Qwen/Qwen3-VL-8B-Instruct";
+/// No prompt that fits a context is this long, and tokenizing a longer one would take seconds.
+pub const MAX_TEXT_BYTES: usize = 1 << 20;
 
-pub trait Judge {
-    /// Answers every query, in any order, and gives each answer to `deliver` with its query's index.
+/// Takes each answer, with its query's index.
+pub type Deliver<'a> = &'a mut (dyn FnMut(usize, Answer) -> Result<()> + Send);
+
+pub trait Judge: Send {
+    /// Answers every query, in any order.
     ///
     /// A query that cannot be answered gets a failure as its answer. An error means that the judge cannot go on.
-    fn answer(
-        &mut self,
-        queries: &[Query],
-        deliver: &mut (dyn FnMut(usize, Answer) -> Result<()> + Send),
-    ) -> Result<()>;
+    fn answer(&mut self, queries: &[Query], deliver: Deliver) -> Result<()>;
 
-    /// Tokens so far.
-    fn usage(&self) -> Usage;
+    fn usage(&self) -> Usage {
+        Usage::default()
+    }
 
     /// The answers in the queries' order.
     fn answer_all(&mut self, queries: &[Query]) -> Result<Vec<Answer>> {
@@ -39,4 +54,13 @@ pub trait Judge {
         answers.sort_by_key(|(index, _)| *index);
         Ok(answers.into_iter().map(|(_, answer)| answer).collect())
     }
+}
+
+fn check_texts(query: &Query) -> Result<(), Failure> {
+    query.parts.iter().try_for_each(|part| match part {
+        Part::Text(text) if text.len() > MAX_TEXT_BYTES => {
+            Err(FailureKind::TooLong.because(format!("a text has {} bytes; the limit is {MAX_TEXT_BYTES}", text.len())))
+        }
+        _ => Ok(()),
+    })
 }

@@ -16,8 +16,6 @@ use crate::query::{Failure, FailureKind, Part, Query};
 
 /// Pictures kept after their queries have gone out, for later ones that show them too, such as an edit's source.
 const RECENT_PICTURES: usize = 8;
-/// No prompt that fits a context is this long, and tokenizing a longer one would take seconds.
-const MAX_TEXT_BYTES: usize = 1 << 20;
 
 /// A picture's files, and whether it is the only one in its prompt.
 type Wanted = (Vec<PathBuf>, bool);
@@ -52,7 +50,7 @@ impl Preparer {
     pub fn prepare_all(&self, queries: &[Query], sender: SyncSender<Vec<Request>>) {
         let mut groups: IndexMap<_, Vec<_>> = IndexMap::new();
         for (index, query) in queries.iter().enumerate() {
-            let last_file = query.parts.iter().rev().find_map(|part| files(part)?.last());
+            let last_file = query.pictures().next_back().and_then(|files| files.last());
             // A query without a picture is a group of its own.
             groups.entry(last_file.ok_or(index)).or_default().push((index, self.as_shown(query)));
         }
@@ -87,11 +85,11 @@ impl Preparer {
         if self.takes_several_images || !query.may_merge_images {
             return query.parts.clone();
         }
-        let mut merged = Some(Part::Image(query.parts.iter().filter_map(files).flatten().cloned().collect()));
+        let mut merged = Some(Part::Image(query.pictures().flatten().cloned().collect()));
         query
             .parts
             .iter()
-            .filter_map(|part| if files(part).is_some() { merged.take() } else { Some(part.clone()) })
+            .filter_map(|part| if part.files().is_some() { merged.take() } else { Some(part.clone()) })
             .collect()
     }
 
@@ -104,34 +102,26 @@ impl Preparer {
     }
 
     fn reply(&self, query: &Query, parts: &[Part], prepared: &[(Wanted, Prepared)]) -> Result<Reply, Failure> {
+        super::check_texts(query)?;
         let mut wanted = pictures(parts);
-        let contents =
-            parts.iter().map(|part| match part {
-                Part::Text(text) if text.len() > MAX_TEXT_BYTES => Err(FailureKind::TooLong
-                    .because(format!("a text has {} bytes; the limit is {MAX_TEXT_BYTES}", text.len()))),
-                Part::Text(text) => Ok(Content::Text(text)),
-                Part::Image(_) => {
-                    let wanted = wanted.next();
-                    let found = prepared.iter().find(|(known, _)| Some(known) == wanted.as_ref());
-                    found.expect("every picture was prepared").1.clone().map(Content::Picture)
-                }
-            });
+        let contents = parts.iter().map(|part| match part {
+            Part::Text(text) => Ok(Content::Text(text)),
+            Part::Turn(speaker) => Ok(Content::Turn(speaker.into())),
+            Part::Image(_) => {
+                let wanted = wanted.next();
+                let found = prepared.iter().find(|(known, _)| Some(known) == wanted.as_ref());
+                found.expect("every picture was prepared").1.clone().map(Content::Picture)
+            }
+        });
         let chat = &self.model.chat;
         let prompt = chat
             .prompt(&contents.collect::<Result<Vec<_>, _>>()?)
             .map_err(|error| FailureKind::Input.because(error))?;
-        Reply::new(prompt, query.form.clone(), query.sampling, chat)
-    }
-}
-
-fn files(part: &Part) -> Option<&Vec<PathBuf>> {
-    match part {
-        Part::Image(paths) => Some(paths),
-        Part::Text(_) => None,
+        Reply::new(prompt, query, chat)
     }
 }
 
 fn pictures(parts: &[Part]) -> impl Iterator<Item = Wanted> {
-    let alone = parts.iter().filter_map(files).count() == 1;
-    parts.iter().filter_map(files).map(move |paths| (paths.clone(), alone))
+    let alone = parts.iter().filter_map(Part::files).count() == 1;
+    parts.iter().filter_map(Part::files).map(move |paths| (paths.clone(), alone))
 }

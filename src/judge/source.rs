@@ -3,15 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use imjudge_kernels::{Kernels, NumberType, Quantization};
+use imjudge_kernels::Kernels;
 use imjudge_models::{
     ADAPTER_CONFIG, ADAPTER_WEIGHTS, Adapter, AdapterConfig, Checkpoint, DESCRIPTION_FILES, INDEX_FILE, Model,
     weight_files,
 };
-use serde::{Deserialize, Serialize};
 
 use super::hub::{Repository, is_offline_by_environment};
-use super::memory;
+use super::{Identity, memory};
 
 /// A folder, or a repository with its snapshot in the cache.
 #[derive(Clone)]
@@ -63,7 +62,9 @@ impl Place {
 fn is_complete(snapshot: &Path) -> bool {
     let has = |file: &str| snapshot.join(file).exists();
     let has_weights = weight_files(snapshot).is_ok_and(|files| files.iter().all(|file| has(file)));
-    let has_settings = has("config.json") && (has("preprocessor_config.json") || has("processor_config.json"));
+    let has_image_settings = has("preprocessor_config.json") || has("processor_config.json");
+    let has_settings =
+        has("config.json") && (has_image_settings || Checkpoint::open(snapshot).is_ok_and(|model| !model.sees()));
     let is_model = has_weights && has_settings && (has("tokenizer.json") || has("vocab.json"));
     is_model || (has(ADAPTER_CONFIG) && has(ADAPTER_WEIGHTS))
 }
@@ -82,19 +83,6 @@ pub struct Weights {
     name: String,
     revision: Option<String>,
     adapter_name: Option<String>,
-}
-
-/// What `run.json` records about a local judge.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Identity {
-    /// A hub id or a folder. Names and revision say where the judge was found; the fingerprints say what it is.
-    pub name: String,
-    pub revision: Option<String>,
-    pub weights: String,
-    pub adapter: Option<String>,
-    pub adapter_weights: Option<String>,
-    pub dtype: NumberType,
-    pub quantize: Option<Quantization>,
 }
 
 impl Source {
@@ -179,10 +167,11 @@ impl Weights {
         Ok(Identity {
             name: self.name.clone(),
             revision: self.revision.clone(),
-            weights: fingerprint(&self.base_files()?)?,
+            weights: Some(fingerprint(&self.base_files()?)?),
+            host: None,
             adapter: self.adapter_name.clone(),
             adapter_weights: self.adapter_files().map(|files| fingerprint(&files)).transpose()?,
-            dtype: kernels.number_type(),
+            dtype: Some(kernels.number_type()),
             quantize: kernels.quantization(),
         })
     }

@@ -1,131 +1,166 @@
 //! Turning an item into queries, and their answers into scores. A metric never knows which judge answers.
 
-mod authors;
-mod examples;
-mod rubric;
-mod scoring;
-mod wording;
+mod aesbench;
+pub mod artifacts;
+mod asking;
+pub mod dsg;
+mod failure_modes;
+pub mod fitted;
+mod protocol;
+pub mod rubric;
+mod tifa;
+mod vq2;
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
+use itertools::Itertools;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use crate::Item;
 use crate::input::read_text;
-use crate::query::{Failure, FailureKind, Part, Query, Sampling};
-use examples::Examples;
-use rubric::{Order, Request, Rubric};
+pub use protocol::{Case, Dialogue, Protocol, Step, Stop};
+use rubric::RubricMetric;
 
-const BUILT_IN: [(&str, &str); 3] = [
+type Load = fn(&Value) -> Result<Box<dyn Protocol>>;
+
+const RUBRIC: &str = "rubric";
+const RUBRICS: [(&str, &str); 4] = [
     ("viescore", include_str!("../../prompts/viescore.toml")),
     ("editscore", include_str!("../../prompts/editscore.toml")),
     ("vqascore", include_str!("../../prompts/vqascore.toml")),
+    ("aesthetics", include_str!("../../prompts/aesthetics.toml")),
 ];
 
-/// All of it is stored in `run.json`, so a run can be explained without the files that it was made from.
+/// The metrics that take more than a rubric file: each one's name, wording and code.
+const PROTOCOLS: &[(&str, &str, Load)] = &[
+    ("vq2", include_str!("../../prompts/vq2.toml"), load::<vq2::Vq2<true, false>>),
+    ("vnli", include_str!("../../prompts/vq2.toml"), load::<vq2::Vq2<false, true>>),
+    ("vq2-vnli", include_str!("../../prompts/vq2.toml"), load::<vq2::Vq2<true, true>>),
+    ("tifa", include_str!("../../prompts/tifa.toml"), load::<tifa::Tifa<false>>),
+    ("soft-tifa", include_str!("../../prompts/tifa.toml"), load::<tifa::Tifa<true>>),
+    ("dsg", include_str!("../../prompts/dsg.toml"), load::<dsg::Dsg>),
+    ("failure-modes", include_str!("../../prompts/failure-modes.toml"), load::<failure_modes::FailureModes>),
+    ("aesbench", include_str!("../../prompts/aesbench.toml"), load::<aesbench::AesBench>),
+    ("artifacts", include_str!("../../prompts/artifacts.toml"), load::<artifacts::Artifacts>),
+];
+
+fn load<P: Protocol + DeserializeOwned + 'static>(wording: &Value) -> Result<Box<dyn Protocol>> {
+    Ok(Box::new(P::deserialize(wording)?))
+}
+
+/// A metric as plain data. All of it is stored in `run.json`, so a run needs no file that it was made from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Metric {
-    rubric: Rubric,
-    examples: Option<Examples>,
+    pub name: String,
+    /// The score that ranks items and generators.
+    pub main_score: String,
+    /// The column of people's ratings that a fitted metric predicts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
+    /// `None` for imported scores.
+    protocol: Option<String>,
+    #[serde(default)]
+    wording: Value,
 }
 
 impl Metric {
-    /// `name` is that of a built-in metric, or the path of a rubric file.
+    pub fn built_in_names() -> impl Iterator<Item = &'static str> {
+        RUBRICS.iter().map(|rubric| rubric.0).chain(PROTOCOLS.iter().map(|protocol| protocol.0))
+    }
+
+    /// `name` is that of a built-in metric, or the path of a TOML file or of a fitted metric's folder.
     pub fn open(name: &str) -> Result<Self> {
-        let path = Path::new(name);
-        let rubric = match BUILT_IN.iter().find(|built_in| built_in.0.eq_ignore_ascii_case(name)) {
-            Some((name, text)) => Rubric::parse(text, name)?,
-            None if path.is_file() => {
-                Rubric::parse(&read_text(path)?, &path.file_stem().unwrap_or_default().to_string_lossy())
-                    .with_context(|| format!("cannot use the rubric {name}"))?
-            }
-            None => bail!(
-                "`{name}` is neither a rubric file nor a built-in metric: {}",
-                BUILT_IN.map(|metric| metric.0).join(", ")
-            ),
+        let (plain, path) = (name.to_lowercase().replace('_', "-"), Path::new(name));
+        if let Some((name, text)) = RUBRICS.iter().find(|rubric| rubric.0 == plain) {
+            Self::of_rubric(&RubricMetric::parse(text, name)?)
+        } else if let Some((name, text, _)) = PROTOCOLS.iter().find(|protocol| protocol.0 == plain) {
+            Self::new(name, name, toml::from_str(text)?)
+        } else if path.is_dir() {
+            fitted::open(path)
+        } else if path.is_file() {
+            Self::of_file(path).with_context(|| format!("cannot use the rubric {name}"))
+        } else {
+            bail!(
+                "`{name}` is neither a rubric file, a fitted metric nor a built-in one: {}",
+                Self::built_in_names().join(", ")
+            )
+        }
+    }
+
+    /// A rubric; or, with a `protocol`, the texts that replace some of that protocol's own.
+    fn of_file(path: &Path) -> Result<Self> {
+        let (text, name) = (read_text(path)?, path.file_stem().unwrap_or_default().to_string_lossy());
+        let mut changes: serde_json::Map<String, Value> = toml::from_str(&text)?;
+        let Some(protocol) = changes.shift_remove("protocol") else {
+            return Self::of_rubric(&RubricMetric::parse(&text, &name)?);
         };
-        Ok(Self { rubric, examples: None })
+        let known = PROTOCOLS.iter().find(|known| protocol == known.0);
+        let (protocol, own, _) = known.with_context(|| {
+            format!("`protocol` must be one of {}", PROTOCOLS.iter().map(|known| known.0).join(", "))
+        })?;
+        let mut wording: serde_json::Map<String, Value> = toml::from_str(own)?;
+        wording.extend(changes);
+        Self::new(&name, protocol, wording.into())
     }
 
-    /// Takes the wording from a checkout of the VIEScore authors' repository.
-    pub fn with_authors_rubrics(self, checkout: &Path) -> Result<Self> {
-        ensure!(
-            self == Self::open("viescore")?,
-            "--rubrics holds the wording of viescore, so it needs --metric viescore"
-        );
-        Ok(Self { rubric: authors::reword(self.rubric, checkout)?, ..self })
+    fn new(name: &str, protocol: &str, wording: Value) -> Result<Self> {
+        let metric = Self { protocol: Some(protocol.to_owned()), wording, ..Self::imported(name, "") };
+        Ok(Self { main_score: metric.protocol()?.main_score(), ..metric })
     }
 
-    pub fn with_examples(self, path: &Path) -> Result<Self> {
-        Ok(Self { examples: Some(Examples::read(path, &self.rubric)?), ..self })
+    pub fn of_rubric(rubric: &RubricMetric) -> Result<Self> {
+        Self::new(rubric.name(), RUBRIC, serde_json::to_value(rubric)?)
     }
 
-    pub fn with_samples(mut self, samples: u32) -> Result<Self> {
-        self.rubric.samples = samples;
-        self.rubric.check().with_context(|| format!("cannot take {samples} samples of {}", self.rubric.name))?;
-        Ok(self)
+    /// The metric of scores that another tool made.
+    pub fn imported(name: &str, main_score: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            main_score: main_score.to_owned(),
+            target: None,
+            protocol: None,
+            wording: Value::Null,
+        }
     }
 
-    pub fn name(&self) -> &str {
-        &self.rubric.name
+    pub fn is_imported(&self) -> bool {
+        self.protocol.is_none()
     }
 
-    /// What two runs must agree on. The examples' pictures count by their content, in each item's fingerprint.
-    pub fn meaning(&self) -> serde_json::Value {
-        serde_json::json!({"rubric": self.rubric, "examples": self.examples.as_ref().map(Examples::meaning)})
+    pub fn rubric(&self) -> Option<RubricMetric> {
+        self.wording_if(RUBRIC)
     }
 
-    /// The score that ranks items and generators.
-    pub fn main_score(&self) -> &str {
-        if self.rubric.overall.is_some() { "overall" } else { &self.rubric.requests[0].name }
+    pub fn fitted(&self) -> Option<fitted::Head> {
+        self.wording_if(fitted::PROTOCOL)
     }
 
-    /// The queries for one item: its requests, once for each sample.
-    pub fn queries(&self, item: &Item, seed: u64) -> Result<Vec<Query>, Failure> {
-        self.passes(item, seed, self.rubric.samples, false)
+    fn wording_if<T: DeserializeOwned>(&self, protocol: &str) -> Option<T> {
+        (self.protocol.as_deref() == Some(protocol)).then(|| T::deserialize(&self.wording).ok())?
     }
 
-    /// The first pass again, going on to the reasons.
-    pub fn explaining_queries(&self, item: &Item, seed: u64) -> Result<Vec<Query>, Failure> {
-        self.passes(item, seed, 1, true)
-    }
-
-    fn requests(&self, item: &Item) -> Vec<&Request> {
-        self.rubric.requests.iter().filter(|request| request.is_for(item.task)).collect()
-    }
-
-    fn passes(&self, item: &Item, seed: u64, count: u32, explained: bool) -> Result<Vec<Query>, Failure> {
-        let temperature = self.rubric.temperature;
-        let build = || {
-            let requests = self.requests(item);
-            // An overall score from only some of its parts would not be that score.
-            let is_missing = |other: &&Request| requests.iter().all(|request| request.name != other.name);
-            let is_whole =
-                self.rubric.overall.is_none() || !self.rubric.requests.iter().any(|other| is_missing(&other));
-            ensure!(!requests.is_empty() && is_whole, "{} does not cover the task {}", self.name(), item.task);
-            let mut queries = Vec::new();
-            for pass in 0..count {
-                let sampling =
-                    (temperature > 0.0).then_some(Sampling { temperature, seed: seed.wrapping_add(pass.into()) });
-                for request in &requests {
-                    let form = wording::form(&self.rubric, request, explained);
-                    queries.push(Query { parts: self.parts(request, item)?, form, may_merge_images: true, sampling });
-                }
+    pub fn protocol(&self) -> Result<Box<dyn Protocol>> {
+        match self
+            .protocol
+            .as_deref()
+            .with_context(|| format!("the scores of {} were imported, so it has no judge to ask", self.name))?
+        {
+            RUBRIC => load::<RubricMetric>(&self.wording),
+            fitted::PROTOCOL => {
+                Ok(Box::new(fitted::Fitted::new(&self.name, fitted::Head::deserialize(&self.wording)?)?))
             }
-            Ok(queries)
-        };
-        build().map_err(|error| FailureKind::Input.because(error))
+            name => {
+                PROTOCOLS.iter().find(|known| known.0 == name).with_context(|| format!("`{name}` is no protocol"))?.2(
+                    &self.wording,
+                )
+            }
+        }
     }
 
-    fn parts(&self, request: &Request, item: &Item) -> Result<Vec<Part>> {
-        let mut parts =
-            self.examples.as_ref().map_or(Ok(Vec::new()), |examples| examples.parts(&self.rubric, request))?;
-        let (text, images) =
-            (wording::fill(&request.text, |name| wording::field(item, name))?, wording::images(request, item)?);
-        let place = parts.len() + if self.rubric.order == Order::ImagesFirst { images.len() } else { 0 };
-        parts.extend(images);
-        parts.insert(place, Part::Text(text));
-        Ok(parts)
+    /// What two runs must agree on.
+    pub fn meaning(&self) -> Value {
+        self.rubric().map_or_else(|| self.wording.clone(), |rubric| rubric.meaning())
     }
 }

@@ -1,52 +1,49 @@
 //! Adding the judge's reasons to records that already have their scores.
 
 use anyhow::Result;
+use itertools::Itertools;
 
-use super::fingerprint::fingerprint;
-use super::{Run, WINDOW, answer_groups};
-use crate::judge::Judge;
+use super::{Job, Records, WINDOW};
+use crate::item::Key;
+use crate::judge::Panel;
 use crate::query::{Failure, FailureKind};
 use crate::{Item, Record};
 
-/// The `count` records with the lowest `score`, lowest first.
-pub fn worst<'a>(run: &'a Run, score: &str, count: usize) -> Vec<&'a Record> {
-    let mut scored: Vec<_> = run.records().filter(|record| record.scores.contains_key(score)).collect();
-    scored.sort_by(|first, second| first.scores[score].total_cmp(&second.scores[score]));
-    scored.truncate(count);
-    scored
+/// The `count` items with the lowest `score`, lowest first.
+pub fn worst(records: &Records, score: &str, count: usize) -> Result<Vec<Key>> {
+    let scored = records.iter().filter_map_ok(|record| Some((*record.scores.get(score)?, record.item.key())));
+    let sorted =
+        scored.collect::<Result<Vec<_>>>()?.into_iter().sorted_by(|first, second| first.0.total_cmp(&second.0));
+    Ok(sorted.take(count).map(|(_, key)| key).collect())
 }
 
-/// Saves each of `records` again, with reasons. `on_done` hears of each item, and why if it got none.
+/// Saves the records of `keys` again, with reasons. `on_done` hears of each item, and why if it got none.
 pub fn explain(
-    run: &mut Run,
-    judge: &mut dyn Judge,
-    records: &[Record],
+    records: &mut Records,
+    job: &mut Job,
+    panel: &mut Panel,
+    keys: &[Key],
     on_done: &mut (dyn FnMut(&Item, Option<Failure>) + Send),
 ) -> Result<()> {
-    let (metric, seed) = (run.settings.metric.clone(), run.settings.seed);
-    let queries_for = |record: &Record| {
-        if Some(fingerprint(&metric.queries(&record.item, seed)?)?) != record.fingerprint {
-            return Err(FailureKind::Image.because("a picture has changed since it was scored; score the run again"));
-        }
-        metric.explaining_queries(&record.item, seed)
-    };
-    for window in records.chunks(WINDOW) {
-        let (mut groups, mut asked) = (Vec::new(), Vec::new());
-        for record in window {
-            match queries_for(record) {
-                Ok(queries) => {
-                    groups.push(queries);
-                    asked.push(record);
-                }
-                Err(failure) => on_done(&record.item, Some(failure)),
-            }
-        }
-        answer_groups(judge, groups, |index, answers| {
-            let record = asked[index];
-            let reasons = metric.reasons(&record.item, answers);
-            on_done(&record.item, reasons.as_ref().err().cloned());
-            reasons.map_or(Ok(()), |reasons| run.save(Record { reasons, ..record.clone() }))
-        })?;
+    for window in keys.chunks(WINDOW) {
+        let scored: Vec<Record> = window.iter().map(|&key| records.get(key)).flatten_ok().try_collect()?;
+        let items = scored.iter().map(|record| record.item.clone()).collect_vec();
+        job.converse(
+            panel,
+            &items,
+            |protocol, case, dialogue| protocol.explain(case, dialogue),
+            |index, explained| {
+                let record = &scored[index];
+                let reasons =
+                    explained.and_then(|(reasons, now)| match Some(now) == record.fingerprint {
+                        true => Ok(reasons.unwrap_or_default()),
+                        false => Err(FailureKind::Image
+                            .because("a picture has changed since it was scored; score the run again")),
+                    });
+                on_done(&record.item, reasons.as_ref().err().cloned());
+                reasons.map_or(Ok(()), |reasons| records.save(Record { reasons, ..record.clone() }))
+            },
+        )?;
     }
     Ok(())
 }

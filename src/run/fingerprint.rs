@@ -1,31 +1,38 @@
-//! Telling whether an item would be put to the judge exactly as before.
+//! Telling whether a judge would be shown exactly what it was shown before.
 
-use sha2::{Digest, Sha256};
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use crate::judge::bundle::copy_hashing;
 use crate::query::{Failure, FailureKind, Part, Query};
+use crate::{hash, picture};
 
-/// A hash of the queries' texts and of the content of their pictures, wherever those lie.
-pub fn fingerprint(queries: &[Query]) -> Result<String, Failure> {
-    let (mut hash, mut files) = (Sha256::new(), Vec::new());
-    for part in queries.iter().flat_map(|query| &query.parts) {
-        match part {
-            Part::Text(text) => hash.update(Sha256::digest(text)),
-            Part::Image(paths) => {
-                for path in paths {
-                    let known = files.iter().position(|(known, _)| *known == path).unwrap_or(files.len());
-                    if known == files.len() {
-                        files.push((path, hash_picture(path).map_err(|error| FailureKind::Image.because(error))?));
-                    }
-                    hash.update(&files[known].1);
-                }
-            }
+/// Hashes of pictures' contents, wherever those lie. Each file is read once.
+#[derive(Default)]
+pub struct Fingerprints(Mutex<HashMap<PathBuf, String>>);
+
+impl Fingerprints {
+    pub fn of_picture(&self, path: &Path) -> Result<String, Failure> {
+        let known = || self.0.lock().expect("a lookup does not panic");
+        if let Some(hash) = known().get(path) {
+            return Ok(hash.clone());
         }
+        let hash = picture::check_file(path).and_then(|()| copy_hashing(path, std::io::sink()));
+        let hash = hash.map_err(|error| FailureKind::Image.because(error))?;
+        known().insert(path.to_owned(), hash.clone());
+        Ok(hash)
     }
-    Ok(hex::encode(&hash.finalize()[..16]))
-}
 
-fn hash_picture(path: &std::path::Path) -> anyhow::Result<String> {
-    crate::picture::check_file(path)?;
-    copy_hashing(path, std::io::sink())
+    /// A hash of a query's texts and pictures.
+    pub fn of_parts(&self, query: &Query) -> Result<u128, Failure> {
+        let content = |part: &Part| match part {
+            Part::Text(text) => Ok(("text", hash::to_text(hash::of_bytes(text)))),
+            Part::Image(paths) => {
+                Ok(("image", paths.iter().map(|path| self.of_picture(path)).collect::<Result<_, _>>()?))
+            }
+            Part::Turn(speaker) => Ok((speaker.into(), String::new())),
+        };
+        Ok(hash::of(&query.parts.iter().map(content).collect::<Result<Vec<(&str, String)>, _>>()?))
+    }
 }

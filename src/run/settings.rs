@@ -3,51 +3,64 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::judge::Identity;
+use crate::judge::{Identity, Judges};
 use crate::metric::Metric;
 use crate::record::Readout;
+use crate::shard::Shard;
+
+/// The same for every judge, local or hosted, so that they see the same.
+pub const DEFAULT_MAX_PIXELS: u64 = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
-    pub judge: Identity,
+    #[serde(flatten)]
+    pub judges: Judges,
     pub max_pixels: u64,
-    pub readout: Readout,
+    /// `None` for imported numbers, and until a hosted judge has shown whether it gives probabilities.
+    pub readout: Option<Readout>,
     pub seed: u64,
+    /// With its number of items.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shard: Option<(Shard, usize)>,
     pub metric: Metric,
 }
 
 impl Settings {
+    pub fn of(metric: Metric) -> Self {
+        Self { judges: Judges::default(), max_pixels: DEFAULT_MAX_PIXELS, readout: None, seed: 0, shard: None, metric }
+    }
+
     /// How `wanted` would score differently, in words. The same files in another place make no difference.
     pub fn differences(&self, wanted: &Self) -> Vec<String> {
+        let (then, now) = (&self.judges, &wanted.judges);
+        let mut found = then.judge.differences("judge", &now.judge);
+        if then.text_judge.is_some() || now.text_judge.is_some() {
+            let text_judge =
+                |judges: &Judges| -> Identity { judges.text_judge.clone().unwrap_or(judges.judge.clone()) };
+            found.extend(text_judge(then).differences("text judge", &text_judge(now)));
+        }
+        found.extend(then.embedder.iter().zip(&now.embedder).flat_map(|(then, now)| then.differences("embedder", now)));
+        found.extend(self.differences_in_asking(wanted));
+        let options = |settings: &Self, other: &Self| {
+            let boxes = found.is_empty().then_some(settings.judges.boxes);
+            let shard = settings.shard.map(|(shard, _)| shard.to_string());
+            json!({"--readout": other.readout.and(settings.readout), "--seed": settings.seed, "--boxes": boxes, "--shard": shard})
+        };
+        let (then, now) = (options(self, wanted), options(wanted, self));
+        compare("", &then, &now, &mut found);
+        found
+    }
+
+    /// Those differences that are not the judge's: they would blur a comparison of judges.
+    pub fn differences_in_asking(&self, wanted: &Self) -> Vec<String> {
         let mut found = Vec::new();
-        let (judge, other) = (&self.judge, &wanted.judge);
-        if judge.weights != other.weights {
-            found.push(described("judge", Some(&judge.name), Some(&other.name)));
-        }
-        if judge.adapter_weights != other.adapter_weights {
-            found.push(described("adapter", judge.adapter.as_deref(), other.adapter.as_deref()));
-        }
-        if self.metric.name() != wanted.metric.name() {
-            found.push(described("metric", Some(self.metric.name()), Some(wanted.metric.name())));
+        if self.metric.name != wanted.metric.name {
+            found.push(format!("the metric was {}, and is now {}", self.metric.name, wanted.metric.name));
         } else {
             compare("the metric's", &self.metric.meaning(), &wanted.metric.meaning(), &mut found);
         }
-        let options = |settings: &Self| {
-            let Self { judge, max_pixels, readout, seed, .. } = settings;
-            json!({
-                "--dtype": judge.dtype, "--quantize": judge.quantize, "--max-pixels": max_pixels,
-                "--readout": readout, "--seed": seed,
-            })
-        };
-        compare("", &options(self), &options(wanted), &mut found);
+        compare("--max-pixels", &self.max_pixels.into(), &wanted.max_pixels.into(), &mut found);
         found
-    }
-}
-
-fn described(what: &str, stored: Option<&str>, wanted: Option<&str>) -> String {
-    match (stored.unwrap_or("none"), wanted.unwrap_or("none")) {
-        (stored, wanted) if stored == wanted => format!("the files of the {what} {stored} have changed"),
-        (stored, wanted) => format!("the {what} was {stored}, and is now {wanted}"),
     }
 }
 

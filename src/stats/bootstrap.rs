@@ -1,42 +1,84 @@
-//! Seeded bootstrap intervals.
+//! Seeded bootstrap intervals. Images of one prompt are not independent, so whole prompts are drawn.
 
+use std::collections::HashMap;
+
+use itertools::Itertools;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rayon::prelude::*;
 
-const RESAMPLES: usize = 1000;
+/// More prompts than this are dealt at random into so many bundles. That gives the same interval at a fixed cost.
+const MOST_CLUSTERS: usize = 4096;
 
-/// The 95% percentile interval of a mean, resampling whole clusters, each given as its sum and its count.
-/// `None` for fewer than two clusters.
-pub fn interval_of_mean(clusters: &[(f64, usize)]) -> Option<[f64; 2]> {
-    if clusters.len() < 2 {
-        return None;
-    }
-    let resampled_mean = |seed: usize| {
-        let mut random = ChaCha8Rng::seed_from_u64(seed as u64);
-        let drawn = (0..clusters.len()).map(|_| clusters[random.random_range(0..clusters.len())]);
-        let (sum, count) = drawn.fold((0.0, 0), |total, cluster| (total.0 + cluster.0, total.1 + cluster.1));
-        sum / count as f64
-    };
-    let mut means: Vec<f64> = (0..RESAMPLES).into_par_iter().map(resampled_mean).collect();
-    means.sort_by(f64::total_cmp);
-    Some([means[RESAMPLES / 40], means[RESAMPLES - 1 - RESAMPLES / 40]])
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub struct Bootstrap {
+    /// Resamples for the 95% intervals. 0 gives none
+    #[arg(long, default_value_t = 1000, value_name = "N", value_parser = clap::value_parser!(u32).range(..=100_000))]
+    pub resamples: u32,
+    /// The seed of the resampling
+    #[arg(long, default_value_t = 0)]
+    pub seed: u64,
 }
 
-#[cfg(test)]
-mod tests {
-    use super::interval_of_mean;
+impl Default for Bootstrap {
+    fn default() -> Self {
+        Self { resamples: 1000, seed: 0 }
+    }
+}
 
-    #[test]
-    fn the_interval_is_that_of_the_normal_approximation_for_a_large_sample() {
-        // The numbers 0 to 399 have a mean of 199.5 and a standard deviation of 115.47, so 1.96 errors are 11.32.
-        let clusters: Vec<_> = (0..400).map(|value| (f64::from(value), 1)).collect();
-        let [low, high] = interval_of_mean(&clusters).unwrap();
-        assert!((low - 188.18).abs() < 1.2 && (high - 210.82).abs() < 1.2, "{low} to {high}");
+#[derive(Clone, Copy, Default)]
+pub struct Estimate {
+    pub value: Option<f64>,
+    pub interval: Option<[f64; 2]>,
+}
+
+impl Estimate {
+    /// NaN, which the arithmetic gives for what is undefined, ends here.
+    pub fn exactly(value: f64) -> Self {
+        Self { value: Some(value).filter(|value| value.is_finite()), interval: None }
+    }
+}
+
+/// Numbers the prompts' hashes from 0.
+pub struct Clusters(HashMap<u64, u32>);
+
+impl Clusters {
+    pub fn of(prompts: impl Iterator<Item = u64>) -> Self {
+        Self(prompts.sorted_unstable().dedup().zip((0..MOST_CLUSTERS as u32).cycle()).collect())
     }
 
-    #[test]
-    fn one_cluster_gives_no_interval() {
-        assert_eq!(interval_of_mean(&[(30.0, 10)]), None);
+    pub fn number(&self, prompt: u64) -> u32 {
+        self.0[&prompt]
+    }
+
+    /// The weights of the sample as it is.
+    pub fn once_each(&self) -> Vec<f64> {
+        vec![1.0; self.0.len().min(MOST_CLUSTERS)]
+    }
+}
+
+impl Bootstrap {
+    /// `figures` computes from how often each cluster was drawn.
+    pub fn estimate(self, clusters: &Clusters, figures: impl Fn(&[f64]) -> Vec<f64> + Sync) -> Vec<Estimate> {
+        let whole = clusters.once_each();
+        let resample = |number: u32| {
+            let (mut random, mut weights) = (ChaCha8Rng::seed_from_u64(self.seed), vec![0.0; whole.len()]);
+            random.set_stream(number.into());
+            (0..whole.len()).for_each(|_| weights[random.random_range(0..whole.len() as u32) as usize] += 1.0);
+            figures(&weights)
+        };
+        let resampled: Vec<Vec<f64>> =
+            (0..if whole.len() > 1 { self.resamples } else { 0 }).into_par_iter().map(resample).collect();
+        let estimate = |(index, value): (usize, f64)| {
+            let defined = resampled.iter().map(|figures| figures[index]).filter(|value| value.is_finite());
+            let sorted = defined.sorted_unstable_by(f64::total_cmp).collect_vec();
+            let tail = sorted.len() / 40;
+            let is_sound = value.is_finite() && 2 * sorted.len() > resampled.len();
+            Estimate {
+                interval: is_sound.then(|| [sorted[tail], sorted[sorted.len() - 1 - tail]]),
+                ..Estimate::exactly(value)
+            }
+        };
+        figures(&whole).into_par_iter().enumerate().map(estimate).collect()
     }
 }

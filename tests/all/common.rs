@@ -73,7 +73,7 @@ pub fn try_load(judge: impl AsRef<Path>, options: &Options, local: LocalOptions)
 }
 
 pub fn load(judge: impl AsRef<Path>, options: &Options, limits: Option<Limits>) -> LocalJudge {
-    try_load(judge, options, LocalOptions { max_pixels: None, limits }).unwrap()
+    try_load(judge, options, LocalOptions { limits, ..LocalOptions::default() }).unwrap()
 }
 
 /// A fixture's requests, with what transformers answered.
@@ -146,6 +146,10 @@ impl Finished {
 pub fn program(folder: &Path) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_imjudge"));
     command.current_dir(folder).env("HF_HUB_OFFLINE", "1").env("HF_HOME", folder.join("hf"));
+    command.env("IMJUDGE_CACHE", folder.join("cache"));
+    let keys =
+        ["OPENAI_API_KEY", "AZURE_OPENAI_API_KEY", "AZURE_OPENAI_ENDPOINT", "IMJUDGE_API_KEY", "IMJUDGE_SERVE_TOKEN"];
+    keys.into_iter().for_each(|key| _ = command.env_remove(key));
     for variable in ["HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN", "HF_TOKEN_PATH"] {
         command.env_remove(variable);
     }
@@ -211,4 +215,79 @@ pub fn project(count: usize) -> tempfile::TempDir {
     };
     write_lines(folder.path().join("items.jsonl"), &(0..count).map(item).collect::<Vec<_>>());
     folder
+}
+
+/// Runs the program in `folder`, with the arguments in `words`.
+pub fn command(folder: impl AsRef<Path>, words: &str) -> Finished {
+    finish(program(folder.as_ref()).args(words.split_whitespace()))
+}
+
+/// The records of the run called `run` in `folder`.
+pub fn records(folder: impl AsRef<Path>, run: &str) -> Vec<Value> {
+    read_lines(folder.as_ref().join(run).join("scores.jsonl"))
+}
+
+/// What a command prints with `--format json`.
+pub struct Rows(pub Vec<Value>);
+
+impl Rows {
+    pub fn of(finished: Finished) -> Self {
+        Self(serde_json::from_str(&finished.out).unwrap_or_else(|_| panic!("{}", finished.messages)))
+    }
+
+    pub fn from(folder: impl AsRef<Path>, words: &str) -> Self {
+        Self::of(command(folder, &format!("{words} --format json")))
+    }
+
+    /// The first row with all of the `field=value` in `wanted`, which commas part.
+    pub fn find(&self, wanted: &str) -> Option<&Value> {
+        self.0.iter().find(|row| {
+            wanted.split(',').filter_map(|pair| pair.split_once('=')).all(|(field, value)| row[field] == value)
+        })
+    }
+
+    #[track_caller]
+    pub fn value(&self, wanted: &str) -> f64 {
+        self.find(wanted).and_then(|row| row["value"].as_f64()).unwrap_or_else(|| panic!("no value for {wanted}"))
+    }
+}
+
+#[track_caller]
+pub fn assert_close(found: f64, expected: impl Into<Value>, tolerance: f64) {
+    let expected = expected.into().as_f64().unwrap();
+    assert!((found - expected).abs() <= tolerance, "found {found}, expected {expected}");
+}
+
+/// Writes files, with their folders.
+pub fn write_files(folder: impl AsRef<Path>, files: &[(&str, impl AsRef<[u8]>)]) {
+    for (name, content) in files {
+        let path = folder.as_ref().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+}
+
+#[derive(Debug)]
+pub struct Read {
+    pub items: Vec<imjudge::Item>,
+    pub rejected: Vec<String>,
+    pub notes: Vec<String>,
+    _pictures: tempfile::TempDir,
+}
+
+/// `columns` are as for `--column`, with spaces between them.
+pub fn read_input(path: &Path, columns: &str) -> anyhow::Result<Read> {
+    use imjudge::input::{Input, InputOptions};
+    let options = InputOptions {
+        column: columns.split_whitespace().map(|column| column.parse().unwrap()).collect(),
+        ..InputOptions::default()
+    };
+    let pictures = tempfile::tempdir()?;
+    let input = Input::read(&[path.to_owned()], &options, pictures.path())?;
+    Ok(Read {
+        items: input.items().collect::<Result<_, _>>()?,
+        rejected: input.rejected,
+        notes: input.notes,
+        _pictures: pictures,
+    })
 }

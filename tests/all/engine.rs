@@ -14,7 +14,7 @@ use crate::common::*;
 
 fn query(pictures: &[&str], text: &str, form: Form) -> Query {
     let parts = pictures.iter().map(|name| Part::Image(vec![fixture(name)])).chain([Part::Text(text.into())]);
-    Query { parts: parts.collect(), form, may_merge_images: true, sampling: None }
+    Query { parts: parts.collect(), form, may_merge_images: true, ..Query::default() }
 }
 
 fn continuations(texts: &[&str]) -> Form {
@@ -23,7 +23,11 @@ fn continuations(texts: &[&str]) -> Form {
 
 fn two_numbers() -> Form {
     let number = |before: &str| Slot { before: before.into(), kind: SlotKind::Number { min: 0, max: 10 } };
-    Form { slots: vec![number("{\"score\": ["), number(", ")], closing: "], \"reasoning\": \"".into() }
+    Form {
+        slots: vec![number("{\"score\": ["), number(", ")],
+        closing: "], \"reasoning\": \"".into(),
+        ..Form::default()
+    }
 }
 
 #[test]
@@ -31,7 +35,7 @@ fn an_answer_has_the_same_bits_alone_in_any_batch_in_any_order_and_after_evictio
     let mut random = ChaCha8Rng::seed_from_u64(11);
     for name in ["smolvlm", "qwen2.5-vl", "qwen3-vl", "llava-next"] {
         let mut queries = Expected::read(name).queries;
-        let sampling = Some(Sampling { temperature: 1.0, seed: 3 });
+        let sampling = Some(Sampling { temperature: 1.0, seed: 3, top_p: None });
         queries.push(Query {
             sampling,
             ..query(&["wide.png"], "Describe it.", Form::bare(SlotKind::Text { max_tokens: 40 }))
@@ -140,7 +144,7 @@ fn a_judge_that_does_not_answer_the_question_gives_no_value() {
 #[test]
 fn samples_depend_on_their_seed_and_share_one_prefill() {
     let sampled = |seed| Query {
-        sampling: Some(Sampling { temperature: 1.0, seed }),
+        sampling: Some(Sampling { temperature: 1.0, seed, top_p: None }),
         ..query(&["wide.png"], "Describe it.", Form::bare(SlotKind::Text { max_tokens: 6 }))
     };
     let mut judge = load(fixture("qwen2-vl"), &in_f32(), None);

@@ -84,3 +84,10 @@ fn the_older_layouts_of_config_and_image_settings_give_the_same_answers() {
     });
     Expected::read("qwen2.5-vl").assert_matched_by(&mut load(&older, &in_f32(), None), "older layout");
 }
+
+#[test]
+fn models_of_text_alone_match_transformers() {
+    for family in ["llama-text", "qwen2-text", "qwen3-text"] {
+        Expected::read(family).assert_matched_by(&mut load(fixture(family), &in_f32(), None), family);
+    }
+}

@@ -91,7 +91,7 @@ fn faulty(fault: Fault) -> Faulty {
 fn judge_on(kernels: impl Kernels + 'static) -> Result<LocalJudge> {
     let weights = Source::open(fixture(MODEL).to_str().unwrap(), None, true)?.fetch()?;
     let limits = Some(Limits { slots: 2048, rows: 1024, sharing: true });
-    LocalJudge::load(&weights, Arc::new(kernels), LocalOptions { max_pixels: None, limits })
+    LocalJudge::load(&weights, Arc::new(kernels), LocalOptions { max_pixels: None, limits, is_second: false })
 }
 
 #[test]

@@ -2,15 +2,23 @@
 
 use std::fs;
 
-use imjudge::input::{self, Input};
 use imjudge::item::Task;
 use serde_json::json;
 
-fn read(bytes: impl AsRef<[u8]>) -> anyhow::Result<Input> {
+use crate::common::{Read, read_input};
+
+fn read(bytes: impl AsRef<[u8]>) -> anyhow::Result<Read> {
+    read_named("items.jsonl", bytes)
+}
+
+fn read_named(name: &str, bytes: impl AsRef<[u8]>) -> anyhow::Result<Read> {
     let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("items.jsonl"), bytes).unwrap();
-    let mut input = input::read(&folder.path().join("items.jsonl"), None)?;
-    input.items.iter_mut().for_each(|item| item.image = item.image.strip_prefix(folder.path()).unwrap().to_owned());
+    fs::write(folder.path().join(name), bytes).unwrap();
+    let mut input = read_input(&folder.path().join(name), "")?;
+    input
+        .items
+        .iter_mut()
+        .for_each(|item| item.image = item.image.strip_prefix(folder.path()).unwrap_or(&item.image).to_owned());
     Ok(input)
 }
 
@@ -104,9 +112,84 @@ fn a_folder_pairs_pictures_with_prompts_and_names_generators_after_subfolders() 
         fs::create_dir_all(folder.path().join(name).parent().unwrap()).unwrap();
         fs::write(folder.path().join(name), text).unwrap();
     }
-    let input = input::read(folder.path(), None).unwrap();
+    let input = read_input(folder.path(), "").unwrap();
     let found: Vec<_> = input.items.iter().map(|item| (&*item.generator, &*item.id, item.prompt.as_deref())).collect();
     assert_eq!(found, [("sd", "deep/你好", Some("再见")), ("sd", "v1.5", Some("two\nlines")), ("xl", "alone", None)]);
     assert!(input.notes.len() == 1 && input.notes[0].contains("stray.txt"));
-    assert_eq!(input::read(&folder.path().join("xl"), None).unwrap().items[0].generator, "xl");
+    assert_eq!(read_input(&folder.path().join("xl"), "").unwrap().items[0].generator, "xl");
+}
+
+#[test]
+fn a_table_reads_the_same_however_a_spreadsheet_saved_it() {
+    let expected =
+        read(r#"{"id":"007","generator":"g","image":"a.png","prompt":"把“你好”, \"x\";\nnext"}"#).unwrap().items;
+    let prompt = "\"把“你好”, \"\"x\"\";\r\nnext\"";
+    let variants = [
+        ("a.csv", format!("id,generator,image,prompt\n007,g,a.png,{prompt}")),
+        (
+            "a.CSV",
+            format!(
+                "\u{feff}sep=;\r\nImage, prompt list;;;\r\n;;;\r\n ID ;Model;File Name;Caption;\r\n\r\n007;g;a.png;{prompt};\r\n;;;\r\n"
+            ),
+        ),
+        (
+            "a.tsv",
+            format!("\tid\tgenerator\timage\tprompt\n0\t007\tg\ta.png\t{prompt}\n\tid\tgenerator\timage\tprompt\n"),
+        ),
+        (
+            "a.json",
+            json!([{"uid": "007", "t2i_model": "g", "output": "a.png", "text": expected[0].prompt}]).to_string(),
+        ),
+        (
+            "a.json",
+            format!("{:#}", json!({"007": {"model": "g", "image": "a.png", "instruction": expected[0].prompt}})),
+        ),
+    ];
+    for (name, text) in variants {
+        let input = read_named(name, &text).unwrap();
+        assert_eq!((&input.items, input.rejected), (&expected, Vec::new()), "{text}");
+    }
+}
+
+#[test]
+fn an_ambiguous_table_is_refused_with_its_line_and_the_cause() {
+    let faults: [(&[u8], &str); 5] = [
+        (b"image,prompt\nok.png,fine\na.png,a cat, a dog\n", "line 3: the row has 3 cells"),
+        (b"image,prompt\nok.png,fine\na.png,\"a cat\nb.png,a dog\n", "line 3: a quote is never closed"),
+        (b"image,prompt\nok.png,fine\na.png,caf\xe9\n", "line 3: the text is not UTF-8"),
+        (b"image,prompt,prompt\na.png,x,y\n", "two columns called `prompt`"),
+        (b"picture,prompt\na.png,x\n", "--column image=NAME"),
+    ];
+    for (text, cause) in faults {
+        let message =
+            read_named("a.csv", text).map_or_else(|error| format!("{error:#}"), |input| input.rejected.concat());
+        assert!(message.contains("a.csv") && message.contains(cause), "{message}");
+    }
+}
+
+#[test]
+fn any_rows_survive_any_separator_and_damage_never_panics() {
+    use rand::prelude::*;
+    let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(3);
+    let pieces = ["a", "cat", " ", ",", ";", "\t", "\"", "\n", "|", "é", "你", "=1+1", "{", "[", "id", "'"];
+    for _ in 0..300 {
+        let text = |random: &mut rand_chacha::ChaCha8Rng| {
+            format!("x{}x", (0..6).map(|_| *pieces.choose(random).unwrap()).collect::<String>())
+        };
+        let prompts: Vec<String> = (0..random.random_range(1..5)).map(|_| text(&mut random)).collect();
+        let mut writer =
+            csv::WriterBuilder::new().delimiter(*b",;\t|".choose(&mut random).unwrap()).from_writer(Vec::new());
+        writer.write_record(["image", "prompt"]).unwrap();
+        prompts
+            .iter()
+            .enumerate()
+            .for_each(|(index, prompt)| writer.write_record([&format!("{index}.png"), prompt]).unwrap());
+        let mut bytes = writer.into_inner().unwrap();
+        assert!(read_named("a.csv", &bytes).unwrap().items.into_iter().map(|item| item.prompt.unwrap()).eq(prompts));
+
+        (0..3).for_each(|_| *bytes.choose_mut(&mut random).unwrap() = random.random());
+        if let Ok(input) = read_named("a.csv", &bytes) {
+            assert!(input.items.iter().all(|item| !item.id.is_empty()));
+        }
+    }
 }

@@ -2,18 +2,29 @@
 //!
 //! Those that need a download or `IMJUDGE_TEST_DATA` are ignored by default: run them with `-- --ignored`.
 
+mod agree;
+mod artifacts;
 mod ask;
 mod common;
+mod durability;
 mod engine;
 mod families;
 mod faulty_kernels;
+mod fit;
 mod gpu;
+mod hosted;
 mod hub;
 mod inputs;
+mod layouts;
 mod loading;
 mod metrics;
 mod pictures;
+mod protocols;
 mod published;
 mod real_weights;
+mod replies;
 mod runs;
+mod serve;
+mod service;
+mod shards;
 mod summary;

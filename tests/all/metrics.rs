@@ -5,6 +5,7 @@ use std::fs;
 use imjudge::Item;
 use imjudge::item::Task;
 use imjudge::metric::Metric;
+use imjudge::metric::rubric::RubricMetric;
 use imjudge::query::{Answer, FailureKind, Filled, Outcome, Part, Query, SlotKind};
 use imjudge::record::Readout;
 use serde_json::json;
@@ -32,6 +33,7 @@ fn shown(query: &Query) -> (String, String) {
         match part {
             Part::Image(files) => pictures.extend(files.iter().map(|file| file.file_name().unwrap().to_str().unwrap())),
             Part::Text(more) => text += more,
+            Part::Turn(_) => {}
         }
     }
     (pictures.join(" "), text)
@@ -43,13 +45,17 @@ fn filled(stated: &str, distribution: &[(&str, f64)]) -> Filled {
         log_probability: probability.ln(),
         tokens: 1,
     };
-    Filled { stated: stated.into(), distribution: distribution.iter().map(outcome).collect() }
+    Filled { stated: stated.into(), distribution: distribution.iter().map(outcome).collect(), ..Filled::default() }
 }
 
-fn from_file(text: &str) -> anyhow::Result<Metric> {
+fn built_in(name: &str) -> RubricMetric {
+    Metric::open(name).unwrap().rubric().unwrap()
+}
+
+fn from_file(text: &str) -> anyhow::Result<RubricMetric> {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("mine.toml"), text).unwrap();
-    Metric::open(folder.path().join("mine.toml").to_str().unwrap())
+    Metric::open(folder.path().join("mine.toml").to_str().unwrap()).map(|metric| metric.rubric().unwrap())
 }
 
 #[track_caller]
@@ -72,13 +78,11 @@ const TASKS: [(Task, &str, &str, usize); 7] = [
 #[test]
 fn viescore_asks_the_papers_two_requests_for_each_task() {
     for (task, pictures, text, criteria) in TASKS {
-        let [consistency, quality] = &Metric::open("viescore").unwrap().queries(&item(task), 0).unwrap()[..] else {
-            panic!()
-        };
+        let [consistency, quality] = &built_in("viescore").queries(&item(task), 0).unwrap()[..] else { panic!() };
         assert!(shown(consistency).0 == pictures && shown(consistency).1.contains(text), "{task}: {consistency:?}");
         assert!(shown(quality).0 == "out" && !shown(quality).1.contains(text));
-        assert_eq!([consistency.form.slots.len(), quality.form.slots.len()], [criteria, 2]);
-        assert!(consistency.form.slots.iter().all(|slot| slot.kind == SlotKind::Number { min: 0, max: 10 }));
+        assert_eq!([consistency.form.required().len(), quality.form.required().len()], [criteria, 2]);
+        assert!(consistency.form.required().iter().all(|slot| slot.kind == SlotKind::Number { min: 0, max: 10 }));
     }
 }
 
@@ -88,54 +92,52 @@ fn viescore_is_the_root_of_the_two_lowest_sub_scores_in_both_readouts() {
         Ok(vec![filled("10", &[("6", 0.1), ("10", 0.3)]), filled("8", &[("8", 0.6), ("10", 0.4)])]),
         Ok(vec![filled("2", &[("2", 0.45), ("4", 0.05)]), filled("9", &[("9", 1.0)])]),
     ];
-    let record = Metric::open("viescore").unwrap().record(item(Task::Tie), answers, Readout::Expected);
-    assert_near(&record.scores, &[("sc", 8.8), ("pq", 2.2), ("overall", 4.4)]);
+    let record = built_in("viescore").record(&item(Task::Tie), &answers).unwrap();
+    assert_near(&record.readouts[&Readout::Expected], &[("sc", 8.8), ("pq", 2.2), ("overall", 4.4)]);
     assert_near(&record.readouts[&Readout::Stated], &[("sc", 8.0), ("pq", 2.0), ("overall", 4.0)]);
 }
 
 #[test]
 fn one_failed_request_leaves_the_item_without_any_score() {
-    let answers = vec![Ok(vec![filled("7", &[("7", 1.0)])]), Err(FailureKind::NotAnswering.because("no"))];
-    let record =
-        serde_json::to_value(Metric::open("viescore").unwrap().record(item(Task::T2i), answers, Readout::Expected))
-            .unwrap();
-    assert_eq!(record["error"], json!({"kind": "not_answering", "message": "pq: no"}));
-    assert!(record.get("scores").is_none() && record.get("readouts").is_none());
+    let answers = [Ok(vec![filled("7", &[("7", 1.0)])]), Err(FailureKind::NotAnswering.because("no"))];
+    let failure = built_in("viescore").record(&item(Task::T2i), &answers).unwrap_err();
+    assert_eq!(json!(failure), json!({"kind": "not_answering", "message": "pq: no"}));
 }
 
 #[test]
 fn a_missing_field_is_named() {
-    let metric = Metric::open("viescore").unwrap();
+    let metric = built_in("viescore");
     assert!(metric.queries(&Item { prompt: None, ..item(Task::T2i) }, 0).unwrap_err().message.contains("`prompt`"));
     assert!(metric.queries(&Item { source: None, ..item(Task::Tie) }, 0).unwrap_err().message.contains("`source`"));
-    assert!(Metric::open("editscore").unwrap().queries(&item(Task::T2i), 0).unwrap_err().message.contains("t2i"));
+    assert!(built_in("editscore").queries(&item(Task::T2i), 0).unwrap_err().message.contains("t2i"));
 }
 
 #[test]
 fn vqascore_is_the_probability_of_yes_without_renormalising() {
     let mut answer = filled("No", &[("Yes", 0.25), ("No", 0.5)]);
     let score = |answer: &Filled| {
-        Metric::open("vqascore").unwrap().record(item(Task::T2i), vec![Ok(vec![answer.clone()])], Readout::Expected)
+        built_in("vqascore").record(&item(Task::T2i), &[Ok(vec![answer.clone()])]).unwrap().readouts[&Readout::Expected]
+            .clone()
     };
-    assert_near(&score(&answer).scores, &[("vqascore", 0.25)]);
+    assert_near(&score(&answer), &[("vqascore", 0.25)]);
     answer.distribution[0].tokens = 2;
-    assert_near(&score(&answer).scores, &[("vqascore", 0.5)]);
+    assert_near(&score(&answer), &[("vqascore", 0.5)]);
 }
 
 #[test]
 fn editscore_reasons_first_and_averages_each_passes_own_root() {
-    let metric = Metric::open("editscore").unwrap().with_samples(2).unwrap();
+    let metric = built_in("editscore").with_samples(2).unwrap();
     let queries = metric.queries(&item(Task::Tie), 42).unwrap();
     assert_eq!(queries.iter().map(|query| query.sampling.unwrap().seed).collect::<Vec<_>>(), [42, 42, 43, 43]);
     assert!(matches!(queries[0].form.slots[0].kind, SlotKind::Text { .. }));
     assert_eq!(queries[0].form.slots[2].kind, SlotKind::Number { min: 0, max: 25 });
 
-    let answer = |first, second| Ok(vec![filled(r#"it is \"fine\""#, &[]), filled(first, &[]), filled(second, &[])]);
+    let answer = |first, second| Ok(vec![filled(r#"it is "fine""#, &[]), filled(first, &[]), filled(second, &[])]);
     let answers = vec![answer("25", "20"), answer("5", "10"), answer("0", "25"), answer("25", "25")];
-    let record = metric.record(item(Task::Tie), answers, Readout::Stated);
-    assert_near(&record.scores, &[("sc", 4.0), ("pq", 6.0), ("overall", 2.0)]);
+    let record = metric.record(&item(Task::Tie), &answers).unwrap();
+    assert_near(&record.readouts[&Readout::Stated], &[("sc", 4.0), ("pq", 6.0), ("overall", 2.0)]);
     assert_eq!(record.reasons["sc"], "it is \"fine\"");
-    assert!(Metric::open("viescore").unwrap().with_samples(2).is_err());
+    assert!(built_in("viescore").with_samples(2).is_err());
 }
 
 #[test]
@@ -147,7 +149,10 @@ fn a_users_rubric_needs_only_its_text_and_can_use_any_field() {
     let styled = Item { extra: json!({"style": "oils"}).as_object().unwrap().clone(), ..item(Task::Cig) };
     let queries = metric.queries(&styled, 0).unwrap();
     assert_eq!(queries[0].parts, [Part::Text("Is it in oils?".into()), Part::Image(vec!["out".into()])]);
-    assert_near(&metric.record(styled, vec![Ok(vec![filled("4", &[])])], Readout::Stated).scores, &[("mine", 4.0)]);
+    assert_near(
+        &metric.record(&styled, &[Ok(vec![filled("4", &[])])]).unwrap().readouts[&Readout::Stated],
+        &[("mine", 4.0)],
+    );
 }
 
 #[test]
@@ -188,14 +193,14 @@ fn the_authors_files_are_joined_in_their_order_before_the_images() {
         fs::write(folder.join(format!("{kind}_rule.txt")), kind).unwrap();
         fs::write(folder.join(format!("{task}_rule_SC.txt")), format!("{task}: <{placeholder}>")).unwrap();
     }
-    let metric = Metric::open("viescore").unwrap().with_authors_rubrics(checkout.path()).unwrap();
+    let metric = built_in("viescore").with_authors_rubrics(checkout.path()).unwrap();
     for ((task, pictures, text, criteria), kind) in TASKS.into_iter().zip(kinds) {
         let queries = metric.queries(&item(task), 0).unwrap();
         assert_eq!(queries[0].parts[0], Part::Text(format!("preamble\n{kind}\n{task}: {text}")));
-        assert_eq!((&*shown(&queries[0]).0, queries[0].form.slots.len()), (pictures, criteria));
+        assert_eq!((&*shown(&queries[0]).0, queries[0].form.required().len()), (pictures, criteria));
         assert_eq!(shown(&queries[1]).1, "preamble\nquality");
     }
-    assert!(Metric::open("vqascore").unwrap().with_authors_rubrics(checkout.path()).is_err());
+    assert!(built_in("vqascore").with_authors_rubrics(checkout.path()).is_err());
 }
 
 #[test]
@@ -207,7 +212,7 @@ fn an_example_comes_before_the_item_for_the_requests_that_it_rates() {
             &path,
             &[json!({"image": "0.png", "prompt": "a cat", "sc": {"score": score, "reasoning": "No cat."}})],
         );
-        Metric::open("viescore").unwrap().with_examples(&path)
+        built_in("viescore").with_examples(&path)
     };
     let metric = with_rating(json!([2])).unwrap();
     let queries = metric.queries(&item(Task::T2i), 0).unwrap();

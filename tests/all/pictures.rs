@@ -79,11 +79,13 @@ fn odd_shapes_are_answered_or_refused_under_any_pixel_limit() {
         let path = folder.path().join(format!("{width}x{height}.png"));
         RgbImage::from_pixel(width, height, Rgb([90, 20, 200])).save(&path).unwrap();
         let form = Form::bare(SlotKind::Continuations(vec![" Yes".into()]));
-        Query { parts: vec![Part::Image(vec![path])], form, may_merge_images: false, sampling: None }
+        Query { parts: vec![Part::Image(vec![path])], form, ..Query::default() }
     });
     for name in FAMILIES {
         for max_pixels in [Some(1), Some(2000), None] {
-            let mut judge = try_load(fixture(name), &in_f32(), LocalOptions { max_pixels, limits: None }).unwrap();
+            let mut judge =
+                try_load(fixture(name), &in_f32(), LocalOptions { max_pixels, limits: None, is_second: false })
+                    .unwrap();
             let answers = judge.answer_all(&queries).unwrap();
             assert!(answers[0].is_ok() && answers[1].is_ok(), "{name}: {answers:?}");
             assert!(
@@ -111,4 +113,55 @@ fn the_pixel_limit_caps_the_grid_of_tiles_or_patches() {
             imjudge_models::Model::load(&checkpoint, None, imjudge_kernels::select(&in_f32()).unwrap()).unwrap();
         assert_eq!(model.prepare(&picture, Some(max_pixels), true).unwrap().patches, patches, "{name}");
     }
+}
+
+#[test]
+fn every_format_gives_its_colours_and_one_that_cannot_be_read_is_named() {
+    let folder = tempfile::tempdir().unwrap();
+    let is_orange = |path: &std::path::Path| {
+        open(path).unwrap().get_pixel(8, 8).0.iter().zip([200, 100, 30]).all(|(found, own)| found.abs_diff(own) <= 3)
+    };
+    for extension in ["png", "jpg", "webp", "tiff", "bmp", "gif"] {
+        let (saved, misnamed) = (folder.path().join("a").with_extension(extension), folder.path().join("b.png"));
+        image::RgbImage::from_pixel(16, 16, image::Rgb([200, 100, 30])).save(&saved).unwrap();
+        std::fs::rename(saved, &misnamed).unwrap();
+        assert!(is_orange(&misnamed), "{extension}");
+    }
+    assert!(is_orange(&fixture("cmyk.jpg")));
+    let unreadable: [(&[u8], &str); 5] = [
+        (b"\0\0\0\x18ftypheic", "HEIC"),
+        (b"\0\0\0\x1cftypavif", "AVIF"),
+        (b"\xff\x0a", "JPEG XL"),
+        (b"<!DOCTYPE html>", "HTML"),
+        (b"", "empty"),
+    ];
+    for (start, name) in unreadable {
+        std::fs::write(folder.path().join("c.png"), start).unwrap();
+        assert!(format!("{:#}", open(&folder.path().join("c.png")).unwrap_err()).contains(name));
+    }
+}
+
+#[test]
+fn a_hosted_judge_gets_each_exif_orientation_upright() {
+    use image::ImageEncoder;
+    // Where the stored picture's first pixel belongs, for orientations 1 to 8 of a 3×2 picture.
+    let corners = [(0, 0), (2, 0), (2, 1), (0, 1), (0, 0), (1, 0), (1, 2), (0, 2)];
+    let (folder, service) = (tempfile::tempdir().unwrap(), crate::service::Service::start(|request| request.rated(5)));
+    for orientation in 1..=8 {
+        let mut encoder = image::codecs::png::PngEncoder::new(
+            std::fs::File::create(folder.path().join(format!("{orientation}.png"))).unwrap(),
+        );
+        encoder
+            .set_exif_metadata(
+                [&b"II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0"[..], &[orientation], &[0; 7]].concat(),
+            )
+            .unwrap();
+        encoder.write_image(&[255, 0, 0, 0, 0, 0], 3, 2, image::ExtendedColorType::L8).unwrap();
+    }
+    std::fs::write(folder.path().join("one.toml"), "[[request]]\ntext = 'Rate.'").unwrap();
+    service.run(&folder, "score . --metric one.toml --concurrency 1").expect(0, &[]);
+    let bright = |request: &crate::service::Request| {
+        request.picture()?.enumerate_pixels().find(|pixel| pixel.2[0] == 255).map(|pixel| (pixel.0, pixel.1))
+    };
+    assert_eq!(service.requests().iter().filter_map(bright).collect::<Vec<_>>(), corners);
 }

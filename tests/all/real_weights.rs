@@ -6,7 +6,7 @@ use imjudge_kernels::{NumberType, Options, Quantization};
 use crate::common::*;
 
 const JUDGE: &str = "HuggingFaceTB/SmolVLM-500M-Instruct";
-const ONE_TILE: LocalOptions = LocalOptions { max_pixels: Some(512 * 512), limits: None };
+const ONE_TILE: LocalOptions = LocalOptions { max_pixels: Some(512 * 512), limits: None, is_second: false };
 
 #[test]
 #[ignore = "downloads 1 GB"]

@@ -1,7 +1,7 @@
 //! What differs between model families: how a picture is prepared, and how it becomes the decoder's rows.
 
 mod llava;
-mod qwen;
+pub(crate) mod qwen;
 mod smolvlm;
 
 use anyhow::{Context, Result};
@@ -23,10 +23,23 @@ pub(crate) enum Family {
     SmolVlm,
     Qwen(qwen::Version),
     Llava(llava::Version),
+    TextOnly,
+}
+
+struct Blind;
+
+impl Vision for Blind {
+    fn prepare(&self, _: &RgbImage, _: u64, _: bool) -> Result<Picture> {
+        anyhow::bail!("it is a model of text alone, which can serve as --text-judge")
+    }
+
+    fn encode(&self, _: &[&Picture]) -> Result<Vec<Features>> {
+        Ok(Vec::new())
+    }
 }
 
 /// Each family's `model_type` and name.
-const FAMILIES: [(&str, &str, Family); 7] = [
+const FAMILIES: [(&str, &str, Family); 10] = [
     ("qwen3_vl", "Qwen3-VL, dense", Family::Qwen(qwen::Version::Three)),
     ("qwen2_5_vl", "Qwen2.5-VL", Family::Qwen(qwen::Version::TwoAndAHalf)),
     ("qwen2_vl", "Qwen2-VL", Family::Qwen(qwen::Version::Two)),
@@ -34,6 +47,9 @@ const FAMILIES: [(&str, &str, Family); 7] = [
     ("llava_next", "LLaVA-NeXT", Family::Llava(llava::Version::Next)),
     ("llava_onevision", "LLaVA-OneVision", Family::Llava(llava::Version::OneVision)),
     ("idefics3", "SmolVLM", Family::SmolVlm),
+    ("llama", "Llama, text only", Family::TextOnly),
+    ("qwen2", "Qwen2 and Qwen2.5, text only", Family::TextOnly),
+    ("qwen3", "Qwen3, dense, text only", Family::TextOnly),
 ];
 
 impl Family {
@@ -51,6 +67,7 @@ impl Family {
 
     pub fn load(self, checkpoint: &Checkpoint, loader: &Loader) -> Result<Box<dyn Vision>> {
         Ok(match self {
+            Self::TextOnly => Box::new(Blind),
             Self::SmolVlm => Box::new(smolvlm::SmolVlm::load(checkpoint, loader)?),
             Self::Qwen(version) => Box::new(qwen::Qwen::load(version, checkpoint, loader)?),
             Self::Llava(version) => Box::new(llava::Llava::load(version, checkpoint, loader)?),

@@ -13,10 +13,9 @@ use crate::config::{layered, rotary_rates};
 use crate::loader::{Layer, Loader};
 use crate::picture::{Layout, Markup, cells, cut_patches};
 use crate::tower::{PatchLayer, PixelScale, Tower, tower_block};
-use crate::{Checkpoint, Features, Filter, Picture, resize};
+use crate::{Checkpoint, Features, Filter, GridLimits, Picture, resize};
 
 const EPSILON: f32 = 1e-6;
-const MAX_ASPECT: f64 = 200.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Version {
@@ -202,34 +201,26 @@ impl Qwen {
     }
 }
 
-/// Cells down and across, for a picture whose area is brought within bounds.
-fn fit_grid(height: u32, width: u32, cell: usize, [least, most]: [u64; 2]) -> Result<[usize; 2]> {
-    let (sides, cell) = ([f64::from(height), f64::from(width)], cell as f64);
-    let aspect = sides[0].max(sides[1]) / sides[0].min(sides[1]);
-    ensure!(
-        aspect <= MAX_ASPECT,
-        "it is {width}×{height}, and Qwen-VL takes no side over {MAX_ASPECT} times the other"
-    );
-    let area = sides[0] * sides[1];
-    let nearest = sides.map(|side| (side / cell).round_ties_even());
-    let grid = match nearest[0] * nearest[1] * cell * cell {
-        rounded if rounded > most as f64 => sides.map(|side| (side / (area / most as f64).sqrt() / cell).floor()),
-        rounded if rounded < least as f64 => sides.map(|side| (side * (least as f64 / area).sqrt() / cell).ceil()),
-        _ => nearest,
-    };
-    Ok(grid.map(|count| count.max(1.0) as usize))
+impl Settings {
+    fn limits(&self, config: &TowerConfig, max_pixels: u64) -> GridLimits {
+        let size = self.size.unwrap_or_default();
+        let most = self.max_pixels.or(size.longest_edge).unwrap_or(28 * 28 * 1280).min(max_pixels);
+        let least = self.min_pixels.or(size.shortest_edge).unwrap_or(56 * 56).min(most);
+        GridLimits { cell: (config.patch_size * config.spatial_merge_size) as u32, least, most }
+    }
+}
+
+pub(crate) fn grid_limits(version: Version, checkpoint: &Checkpoint, max_pixels: u64) -> Result<GridLimits> {
+    let config = TowerConfig::parse(version, &checkpoint.config::<Value>()?["vision_config"])?;
+    Ok(checkpoint.image_settings::<Settings>()?.limits(&config, max_pixels))
 }
 
 impl Vision for Qwen {
     fn prepare(&self, image: &RgbImage, max_pixels: u64, _alone: bool) -> Result<Picture> {
-        let Settings { min_pixels: own_least, max_pixels: own_most, size, resample, .. } = self.settings;
-        let size = size.unwrap_or_default();
-        let most = own_most.or(size.longest_edge).unwrap_or(28 * 28 * 1280).min(max_pixels);
-        let least = own_least.or(size.shortest_edge).unwrap_or(56 * 56).min(most);
-        let cell = self.config.patch_size * self.config.spatial_merge_size;
-        let [rows, columns] = fit_grid(image.height(), image.width(), cell, [least, most])?;
-        let resized =
-            resize(image, (columns * cell) as u32, (rows * cell) as u32, resample.unwrap_or(Filter::Bicubic))?;
+        let limits = self.settings.limits(&self.config, max_pixels);
+        let [width, height] = limits.resized(image.dimensions().into())?;
+        let [rows, columns] = [height, width].map(|side| (side / limits.cell) as usize);
+        let resized = resize(image, width, height, self.settings.resample.unwrap_or(Filter::Bicubic))?;
         let mut pixels = Vec::with_capacity(resized.len());
         cut_patches(&resized, self.config.patch_size, self.patch_order(rows, columns), &mut pixels);
         let markup = vec![Markup::Features(rows * columns)];

@@ -7,10 +7,11 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::rubric::{Reasoning, Request, Rubric};
-use super::wording::{field, fill, images};
+use super::file::{Reasoning, Request, Rubric};
+use super::wording::images;
 use crate::Item;
 use crate::input::{folder_of, read_item, read_objects};
+use crate::metric::asking::{field, fill};
 use crate::query::Part;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,7 +52,7 @@ impl Examples {
             examples.push(example.with_context(|| format!("{}, line {number}", path.display()))?);
         }
         ensure!(!examples.is_empty(), "{} holds no example", path.display());
-        Ok(Self { wording: toml::from_str(include_str!("../../prompts/examples.toml"))?, examples })
+        Ok(Self { wording: toml::from_str(include_str!("../../../prompts/examples.toml"))?, examples })
     }
 
     pub(super) fn meaning(&self) -> serde_json::Value {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::rubric::{Order, Request, Rubric};
+use super::file::{Order, Request, Rubric};
 use crate::input::read_text;
 use crate::item::Task;
 

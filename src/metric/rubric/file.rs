@@ -66,6 +66,9 @@ pub struct Request {
     /// In place of numbers, the reply is one of these, and the score is the probability of the first.
     #[serde(default)]
     pub choices: Vec<String>,
+    /// With a number for each choice, the score is that number instead.
+    #[serde(default)]
+    pub values: Vec<f64>,
 }
 
 fn judged_image() -> Vec<Role> {
@@ -193,6 +196,12 @@ impl Request {
         ensure!(
             self.criteria.iter().collect::<HashSet<_>>().len() == self.criteria.len(),
             "`criteria` holds a name twice"
+        );
+        ensure!(
+            self.values.is_empty()
+                || (self.values.len() == self.choices.len()
+                    && self.values.iter().all(|value| (0.0..=1e9).contains(value))),
+            "`values` must hold a number from 0 up for each of the `choices`"
         );
         if !self.choices.is_empty() {
             ensure!(

@@ -2,34 +2,20 @@
 
 use indexmap::IndexMap;
 
-use super::Metric;
-use super::rubric::{Combine, Reasoning, Request};
+use super::RubricMetric;
+use super::file::{Combine, Reasoning, Request};
+use crate::metric::asking::{mean, number, valued};
 use crate::query::{Answer, Failure, FailureKind, Filled};
 use crate::record::{Criterion, Readout, Scores};
 use crate::{Item, Record};
 
-impl Metric {
-    /// `answers` are those to [`Metric::queries`], in order. If any failed, the item has no score at all.
-    pub fn record(&self, item: Item, answers: Vec<Answer>, readout: Readout) -> Record {
-        match self.scored(&item, answers, readout) {
-            Ok(record) => Record { item, ..record },
-            Err(failure) => Record::unscored(item, failure),
-        }
-    }
-
-    /// The reasons in the answers to [`Metric::explaining_queries`], by request.
-    pub fn reasons(&self, item: &Item, answers: Vec<Answer>) -> Result<IndexMap<String, String>, Failure> {
-        let requests = self.requests(item).into_iter().zip(answers);
-        requests
-            .map(|(request, answer)| Ok((request.name.clone(), self.split(request, &answer?).1.unwrap_or_default())))
-            .collect()
-    }
-
-    fn scored(&self, item: &Item, answers: Vec<Answer>, readout: Readout) -> Result<Record, Failure> {
+impl RubricMetric {
+    /// `answers` are those to [`Self::queries`], in order. If any failed, the item has no score at all.
+    pub fn record(&self, item: &Item, answers: &[Answer]) -> Result<Record, Failure> {
         let (requests, mut record) = (self.requests(item), Record::default());
         // By request, then by pass, then by criterion.
         let mut ratings = vec![Vec::new(); requests.len()];
-        for (index, answer) in answers.into_iter().enumerate() {
+        for (index, answer) in answers.iter().cloned().enumerate() {
             let request = requests[index % requests.len()];
             let named =
                 |failure: Failure| Failure { message: format!("{}: {}", request.name, failure.message), ..failure };
@@ -46,9 +32,6 @@ impl Metric {
         for way in [Readout::Expected, Readout::Stated] {
             record.readouts.extend(self.scores(&requests, &ratings, way).map(|scores| (way, scores)));
         }
-        let no_probabilities =
-            || FailureKind::NotAnswering.because("the judge gave no probabilities; use --readout stated");
-        record.scores = record.readouts.get(&readout).ok_or_else(no_probabilities)?.clone();
         for (request, passes) in requests.iter().zip(&ratings) {
             let over_passes = |index: usize| Criterion {
                 stated: mean(passes.iter().map(|pass| Some(pass[index].stated))).expect("every pass states a value"),
@@ -82,35 +65,30 @@ impl Metric {
     }
 
     /// An answer's values, and its reasons if it has any.
-    fn split<'a>(&self, request: &Request, filled: &'a [Filled]) -> (&'a [Filled], Option<String>) {
+    pub(super) fn split<'a>(&self, request: &Request, filled: &'a [Filled]) -> (&'a [Filled], Option<String>) {
         let count = request.criteria.len();
         let (values, reasons) = match self.rubric.reasoning {
             Reasoning::Before if request.choices.is_empty() => (&filled[1..], filled.first()),
             _ => (&filled[..count], filled.get(count)),
         };
-        // The judge writes inside a JSON string, though not always by its rules.
-        let unescape = |text: &str| serde_json::from_str(&format!("\"{text}\"")).unwrap_or_else(|_| text.to_owned());
-        (values, reasons.map(|reasons| unescape(reasons.stated.trim())))
+        (values, reasons.map(|reasons| reasons.stated.trim().to_owned()).filter(|reasons| !reasons.is_empty()))
     }
-}
-
-fn mean(values: impl Iterator<Item = Option<f64>>) -> Option<f64> {
-    Some(Combine::Mean.apply(&values.collect::<Option<Vec<_>>>()?))
 }
 
 fn criterion(request: &Request, filled: &Filled) -> Result<Criterion, Failure> {
-    let valid_share = (!filled.distribution.is_empty()).then(|| filled.valid_share());
-    if let Some(wanted) = request.choices.first() {
-        // As in VQAScore: over the whole vocabulary, and the geometric mean for a choice of several tokens.
-        let expected =
-            filled.distribution.first().map(|outcome| (outcome.log_probability / outcome.tokens as f64).exp());
-        return Ok(Criterion { stated: f64::from(filled.stated == *wanted), expected, valid_share });
-    }
-    let number = |text: &str| {
-        text.parse::<f64>().map_err(|_| FailureKind::NotAnswering.because(format!("`{text}` is no number")))
+    let (stated, expected) = match (request.choices.first(), &request.values[..]) {
+        (None, _) => number(filled)?,
+        (Some(wanted), []) => {
+            // As in VQAScore: over the whole vocabulary, and the geometric mean for a choice of several tokens.
+            let outcome = filled.distribution.iter().find(|outcome| outcome.value == *wanted);
+            (
+                f64::from(filled.stated == *wanted),
+                outcome.map(|outcome| (outcome.log_probability / outcome.tokens as f64).exp()),
+            )
+        }
+        (Some(_), values) => {
+            valued(filled, |text| Some(values[request.choices.iter().position(|choice| choice == text)?]))?
+        }
     };
-    let weighted =
-        filled.distribution.iter().map(|outcome| Ok(number(&outcome.value)? * outcome.log_probability.exp()));
-    let total = weighted.sum::<Result<f64, Failure>>()?;
-    Ok(Criterion { stated: number(&filled.stated)?, expected: valid_share.map(|share| total / share), valid_share })
+    Ok(Criterion { stated, expected, valid_share: (!filled.distribution.is_empty()).then(|| filled.valid_share()) })
 }

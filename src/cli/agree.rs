@@ -1,0 +1,144 @@
+//! `imjudge agree`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use itertools::Itertools;
+
+use super::Outcome;
+use super::table::{self, Format, Grid, estimate};
+use crate::input::{Column, human};
+use crate::judge::one_of;
+use crate::record::Readout;
+use crate::run::Comparison;
+use crate::stats::{ALL, AgreeOptions, Agreement, HUMAN, Row, UNSCORED, agree};
+
+const CORRELATIONS: [&str; 5] = ["spearman", "pearson", "kendall", "pairwise_accuracy", "tie_rate"];
+const OF_LABELS: [&str; 7] =
+    ["roc_auc", "accuracy", "balanced_accuracy", "f1", "macro_f1", "majority_baseline", "pair_accuracy"];
+const GAPS: [&str; 5] = ["spearman_gap", "pairwise_accuracy_gap", "roc_auc_gap", "accuracy_gap", "pair_accuracy_gap"];
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  imjudge agree qwen --human ratings.csv --against gpt4o
+  imjudge agree run --human ratings.csv --pair sc=prompt_match --within none")]
+pub struct Arguments {
+    /// Run folders
+    #[arg(required = true, value_name = "RUN")]
+    runs: Vec<PathBuf>,
+    /// People's ratings: a table with a row for each rater and item, or for each item
+    #[arg(long, value_name = "FILE", required_unless_present = "against")]
+    human: Option<PathBuf>,
+    /// Give each run's paired gap to this one; without --human, its agreement with this one
+    #[arg(long, value_name = "RUN")]
+    against: Option<PathBuf>,
+    /// The column of the ratings' file that holds a field, as in id=sample
+    #[arg(long, value_name = "FIELD=NAME")]
+    column: Vec<Column>,
+    /// The readout to use [default: the runs' own, or the one that all have]
+    #[arg(long, value_parser = one_of::<Readout>())]
+    readout: Option<Readout>,
+    #[command(flatten)]
+    options: AgreeOptions,
+    #[arg(long, default_value = "table")]
+    format: Format,
+}
+
+impl Arguments {
+    pub fn compute(&self) -> Result<Agreement> {
+        let folders = self.runs.iter().chain(&self.against).cloned().collect_vec();
+        let comparison = Comparison::open(&folders, self.readout, self.options.by.as_deref())?;
+        let ratings = self.human.as_ref().map(|path| human::read(path, &self.column)).transpose()?;
+        let against = self.against.as_ref().and_then(|folder| comparison.position(folder));
+        let Agreement { rows, notes } = agree(&comparison.samples, ratings.as_ref(), against, &self.options)?;
+        Ok(Agreement { rows, notes: [comparison.notes, notes].concat() })
+    }
+}
+
+pub fn run(arguments: Arguments) -> Result<Outcome> {
+    print(arguments.compute()?, arguments.format)?;
+    Ok(Outcome::Complete)
+}
+
+/// What a difference's interval allows one to say.
+pub fn verdict(row: &Row) -> &'static str {
+    match row.is_clearly_positive() {
+        Some(true) => "better",
+        Some(false) => "worse",
+        None if row.low.is_none() => "",
+        None => "no clear difference",
+    }
+}
+
+fn is_overall(row: &Row) -> bool {
+    [&row.task, &row.category, &row.generator].iter().all(|part| *part == ALL)
+}
+
+pub fn print(Agreement { rows, mut notes }: Agreement, format: Format) -> Result<()> {
+    for row in rows.iter().filter(|row| is_overall(row)) {
+        let state = if row.value.is_none() { "is undefined, since" } else { "has" };
+        if let Some(note) = row.note.as_ref().filter(|_| ["spearman", "accuracy", "roc_auc"].contains(&&*row.statistic))
+        {
+            notes.push(format!("{}, {}: {} {state} {note}.", row.run, row.score, row.statistic));
+        } else if row.statistic == UNSCORED && row.value > Some(0.0) {
+            notes.push(format!("{}: {} of the {} rated items are unscored.", row.run, row.value.unwrap_or(0.0), row.n));
+        }
+    }
+    notes.extend(
+        rows.iter()
+            .any(|row| row.run == HUMAN && row.statistic == "spearman")
+            .then(|| format!("`{HUMAN}` is each rater against the mean of the others.")),
+    );
+    table::print(&rows, || grids(&rows), &notes, format)
+}
+
+fn grids(rows: &[Row]) -> Vec<Grid> {
+    let heads = ["run", "score", "against"];
+    let mut overall =
+        [Grid::new("Agreement, with 95% intervals:", &heads), Grid::new("Against yes-or-no labels and pairs:", &heads)];
+    let mut gaps = Grid::new(
+        "Gaps in agreement with people, on the items that both runs scored:",
+        &["run", "score", "against", "statistic"],
+    );
+    let has_labels = rows.iter().any(|row| row.statistic == "roc_auc");
+    let parted: &[&str] = if has_labels { &["roc_auc", "accuracy"] } else { &["spearman"] };
+    let is_parted = !rows.iter().filter(|row| !is_overall(row)).map(|row| (&row.task, &row.category)).all_equal();
+    let mut parts = parted
+        .iter()
+        .map(|statistic| Grid::new(format!("{statistic} by task or category:"), &["run", "score"]))
+        .collect_vec();
+    let mut ranking = Grid::new("Footrule of the order of the generators (0 is the same order):", &["run", "score"]);
+    for row in rows.iter().filter(|row| row.generator == ALL) {
+        let (statistic, part) = (&*row.statistic, if row.task == ALL { &row.category } else { &row.task });
+        let other = row.against.as_deref().or(row.column.as_deref()).unwrap_or_default();
+        if !is_overall(row) {
+            let value = row.value.map_or("-".to_owned(), |value| format!("{value:.3}"));
+            parted
+                .iter()
+                .zip(&mut parts)
+                .filter(|(name, _)| is_parted && **name == statistic)
+                .for_each(|(_, grid)| grid.set(&[&row.run, &row.score], part, &value));
+            row.value
+                .iter()
+                .filter(|_| statistic == "footrule")
+                .for_each(|value| ranking.set(&[&row.run, &row.score], part, value));
+        } else if GAPS.contains(&statistic) {
+            let line = [&*row.run, &row.score, other, statistic.trim_end_matches("_gap")];
+            [("gap", estimate(row)), ("n", row.n.to_string()), ("verdict", verdict(row).to_owned())]
+                .into_iter()
+                .for_each(|(column, cell)| gaps.set(&line, column, cell));
+        } else if let Some(index) = [&CORRELATIONS[..], &OF_LABELS].iter().position(|names| names.contains(&statistic))
+        {
+            let is_plain = ["tie_rate", "majority_baseline"].contains(&statistic);
+            if ["spearman", "roc_auc"].contains(&statistic) {
+                overall[index].set(&[&row.run, &row.score, other], "n", row.n);
+            }
+            overall[index].set(
+                &[&row.run, &row.score, other],
+                statistic,
+                estimate(&Row { low: row.low.filter(|_| !is_plain), ..row.clone() }),
+            );
+        }
+    }
+    overall.into_iter().chain([gaps]).chain(parts).chain([ranking]).collect()
+}

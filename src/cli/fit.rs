@@ -1,0 +1,127 @@
+//! `imjudge fit`
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use itertools::Itertools;
+
+use super::Outcome;
+use super::progress::{Progress, warn_of};
+use super::score::read_checked;
+use super::table::{Format, estimate};
+use crate::fit::{Fit, Fitting, ratings_of};
+use crate::input::{InputOptions, human};
+use crate::judge::JudgeOptions;
+use crate::metric::fitted::Loss;
+use crate::run::{MetricOptions, Run};
+use crate::stats::{ALL, AgreeOptions, Pairing, Row, Within, agree};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  imjudge fit items.jsonl --human ratings.csv --target realism --metric vqascore --out realism
+  imjudge fit items.jsonl --teacher gpt4o --out like-gpt4o
+  imjudge score new-items.jsonl --metric realism")]
+pub struct Arguments {
+    /// The items, as for `score`
+    #[arg(required = true)]
+    input: Vec<PathBuf>,
+    /// People's ratings, yes-or-no labels, or pairs under `preferred` and `rejected` (or `clean` and `flawed`)
+    #[arg(long, value_name = "FILE", required_unless_present = "teacher")]
+    human: Option<PathBuf>,
+    /// A run whose scores stand in for people's
+    #[arg(long, value_name = "RUN", conflicts_with = "human")]
+    teacher: Option<PathBuf>,
+    /// The column or score to predict [default: the only one, the pairs, or the teacher's main score]
+    #[arg(long, value_name = "COLUMN")]
+    target: Option<String>,
+    /// The folder for the fitted metric and its features
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// Among which items to correlate, in the table
+    #[arg(long, default_value = "generator")]
+    within: Within,
+    #[arg(long, default_value = "table")]
+    format: Format,
+    #[command(flatten)]
+    metric: MetricOptions,
+    #[command(flatten)]
+    reading: InputOptions,
+    #[command(flatten)]
+    judge: JudgeOptions,
+}
+
+pub fn run(
+    Arguments { input, human, teacher, target, out, within, format, metric, reading, judge }: Arguments,
+) -> Result<Outcome> {
+    judge.machine.start_threads();
+    let labels = human.or(teacher).context("one of the two is required")?;
+    let (ratings, usual) = if labels.is_dir() {
+        let teacher = Run::read(&labels)?.sample(None, None)?;
+        (ratings_of(&teacher), Some(teacher.main_score))
+    } else {
+        let ratings = human::read(&labels, &[])?;
+        let usual = (!ratings.pairs.is_empty()).then(|| "preferred".to_owned()).or(ratings
+            .columns
+            .keys()
+            .exactly_one()
+            .ok()
+            .cloned());
+        (ratings, usual)
+    };
+    let target = target
+        .or(usual)
+        .with_context(|| format!("say with --target which of {} to predict", ratings.columns.keys().join(", ")))?;
+    crate::stats::column_named(&ratings, &target)?;
+    let mut job = metric.job()?;
+    let (input, _) = read_checked(&input, &reading, &out, &job)?;
+    let mut panel = job.open_panel(&judge)?;
+
+    let (fitting, mut progress) = (
+        Fitting {
+            job: &mut job,
+            panel: &mut panel,
+            ratings: &ratings,
+            target: &target,
+            folder: &out,
+            seed: metric.seed,
+        },
+        None,
+    );
+    let labelled = fitting.labelled(&input)?;
+    let Fit { head, samples, choice, failures } = fitting.fit(labelled, &mut |total| match total {
+        Some(total) => progress = Some(Progress::new(total, "items")),
+        None => progress.iter_mut().for_each(Progress::advance),
+    })?;
+    progress.into_iter().for_each(|progress| progress.finish(panel.usage()));
+    warn_of(&failures);
+
+    let pair = samples
+        .iter()
+        .map(|sample| Pairing { score: sample.main_score.clone(), column: head.target.clone() })
+        .collect();
+    let mut agreement =
+        agree(&samples, Some(&ratings), Some(1), &AgreeOptions { pair, within, ..AgreeOptions::default() })?;
+    let (name, unfitted) = (&samples[0].run, format!("{}'s {}", samples[1].run, samples[1].main_score));
+    let statistic = match head.loss {
+        Loss::Squared => "spearman",
+        Loss::Logistic => "roc_auc",
+        Loss::BradleyTerry => "pair_accuracy",
+    };
+    let is_gap = |row: &&Row| row.statistic == format!("{statistic}_gap") && row.task == ALL && row.generator == ALL;
+    let verdict = agreement.rows.iter().find(is_gap).map(|gap| match (gap.is_clearly_positive(), gap.value) {
+        (Some(true), _) => format!("Fitting helped: {statistic} is {} above that of {unfitted}.", estimate(gap)),
+        (_, Some(value)) if value > 0.0 => format!(
+            "Fitting did not clearly help: the gain in {statistic} over {unfitted}, {}, may be chance.",
+            estimate(gap)
+        ),
+        (_, Some(_)) => format!("Fitting did not help: against {unfitted}, {statistic} changes by {}.", estimate(gap)),
+        (_, None) => format!("Whether fitting helped cannot be told, since {statistic} is undefined here."),
+    });
+    agreement.notes.push(format!(
+        "{name} has a {} loss, on {choice}. Its figures are from prompts that the head did not see.",
+        head.loss
+    ));
+    agreement.notes.extend(verdict);
+    super::agree::print(agreement, format)?;
+    Ok(Outcome::with_failures(failures.len() + input.rejected.len()))
+}

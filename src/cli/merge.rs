@@ -1,0 +1,29 @@
+//! `imjudge merge`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::Outcome;
+use super::score::print_closing;
+use super::table::Format;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  imjudge score items.jsonl --shard $SLURM_ARRAY_TASK_ID/8 --out part-$SLURM_ARRAY_TASK_ID
+  imjudge merge part-* --out run")]
+pub struct Arguments {
+    /// The shards' run folders
+    #[arg(required = true, value_name = "RUN")]
+    runs: Vec<PathBuf>,
+    /// The run folder to make
+    #[arg(long, value_name = "RUN")]
+    out: PathBuf,
+    #[arg(long, default_value = "table")]
+    format: Format,
+}
+
+pub fn run(arguments: Arguments) -> Result<Outcome> {
+    let run = crate::run::merge(&arguments.runs, &arguments.out)?;
+    Ok(Outcome::with_failures(print_closing(&run, run.records.keys(), arguments.format)?))
+}

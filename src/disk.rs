@@ -1,0 +1,159 @@
+//! Files that survive a kill at any moment: JSON Lines that are only appended to, and files replaced whole.
+
+use std::io::{BufRead, BufReader, BufWriter, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use fs_err::{File, OpenOptions};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// Lines reach the system at once. This bounds what a power cut can take.
+const SYNC_INTERVAL: Duration = Duration::from_secs(2);
+
+/// A file of JSON Lines that are found by their offset, so that they need not stay in memory.
+pub struct Lines {
+    path: PathBuf,
+    writer: Option<File>,
+    length: u64,
+    /// With its position.
+    reader: Mutex<(BufReader<File>, u64)>,
+    /// `None` for a scratch file.
+    synced_at: Option<Instant>,
+}
+
+impl Lines {
+    fn new(reader: File, writer: Option<File>, synced_at: Option<Instant>) -> Self {
+        Self {
+            path: reader.path().to_owned(),
+            writer,
+            length: 0,
+            reader: Mutex::new((BufReader::new(reader), 0)),
+            synced_at,
+        }
+    }
+
+    /// A file without a name, which is gone when the process is.
+    pub fn scratch() -> Result<Self> {
+        let file = tempfile::NamedTempFile::new().context("cannot make a temporary file")?;
+        let writer = OpenOptions::new().append(true).open(file.path())?;
+        Ok(Self::new(File::open(file.path())?, Some(writer), None))
+    }
+
+    /// Goes on with a file that is known to be whole.
+    pub fn resume(path: &Path) -> Result<Self> {
+        let writer = OpenOptions::new().append(true).open(path)?;
+        Ok(Self {
+            length: writer.metadata()?.len(),
+            ..Self::new(File::open(path)?, Some(writer), Some(Instant::now()))
+        })
+    }
+
+    /// Shows `each` every line, with its offset. A torn last line is passed over, and cut off if `is_written`.
+    pub fn open<T: DeserializeOwned>(path: &Path, is_written: bool, mut each: impl FnMut(u64, T)) -> Result<Self> {
+        let writer = is_written.then(|| OpenOptions::new().create(true).append(true).open(path)).transpose()?;
+        let mut lines = Self::new(File::open(path)?, writer, Some(Instant::now()));
+        let (mut reader, mut line) = (BufReader::new(File::open(path)?), Vec::new());
+        for number in 1.. {
+            line.clear();
+            if reader.read_until(b'\n', &mut line)? == 0 {
+                break;
+            }
+            let is_ended = line.ends_with(b"\n");
+            match serde_json::from_slice(&line) {
+                Ok(value) => each(lines.length, value),
+                Err(_) if !is_ended => {
+                    lines.writer.iter().try_for_each(|writer| writer.set_len(lines.length))?;
+                    break;
+                }
+                Err(_) if line.trim_ascii().is_empty() => {}
+                Err(error) => bail!(
+                    "{}, line {number} is damaged ({error}); remove the line to have its work done again",
+                    path.display()
+                ),
+            }
+            lines.length += line.len() as u64;
+            if !is_ended {
+                if is_written {
+                    lines.write(b"\n")?;
+                }
+                break;
+            }
+        }
+        Ok(lines)
+    }
+
+    pub fn is_written(&self) -> bool {
+        self.writer.is_some()
+    }
+
+    /// Returns the new line's offset.
+    pub fn append(&mut self, value: &impl Serialize) -> Result<u64> {
+        let (offset, mut line) = (self.length, serde_json::to_vec(value)?);
+        line.push(b'\n');
+        self.write(&line).map(|()| offset)
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        let writer =
+            self.writer.as_mut().with_context(|| format!("{} is open for reading only", self.path.display()))?;
+        // On a full disk, part of a line must not stay in front of the next.
+        writer.write_all(bytes).inspect_err(|_| drop(writer.set_len(self.length)))?;
+        self.length += bytes.len() as u64;
+        if self.synced_at.is_some_and(|then| then.elapsed() > SYNC_INTERVAL) {
+            writer.sync_data()?;
+            self.synced_at = Some(Instant::now());
+        }
+        Ok(())
+    }
+
+    /// The line at `offset`, with its line end.
+    pub fn bytes(&self, offset: u64) -> Result<Vec<u8>> {
+        let (reader, position) = &mut *self.reader.lock().expect("reading does not panic");
+        if *position != offset {
+            reader.seek(SeekFrom::Start(offset))?;
+        }
+        let mut line = Vec::with_capacity(512);
+        *position = u64::MAX; // unknown, if the read fails
+        *position = offset + reader.read_until(b'\n', &mut line)? as u64;
+        Ok(line)
+    }
+
+    pub fn read<T: DeserializeOwned>(&self, offset: u64) -> Result<T> {
+        serde_json::from_slice(&self.bytes(offset)?).with_context(|| format!("{} has changed", self.path.display()))
+    }
+}
+
+/// Replaces a file whole or not at all.
+pub fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let partial = path.with_added_extension("partial");
+    let replace = || {
+        let mut file = BufWriter::new(File::create(&partial)?);
+        write(&mut file)?;
+        file.into_inner().map_err(std::io::IntoInnerError::into_error)?.sync_data()?;
+        Ok(fs_err::rename(&partial, path)?)
+    };
+    replace().inspect_err(|_| drop(std::fs::remove_file(&partial)))
+}
+
+pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    replace(path, |file| Ok(writeln!(file, "{}", serde_json::to_string_pretty(value)?)?))
+}
+
+/// Makes `folder`, and keeps other processes from writing it until the file is dropped.
+pub fn lock(folder: &Path) -> Result<File> {
+    fs_err::create_dir_all(folder)?;
+    let file = File::create(folder.join(".lock"))?;
+    match file.file().try_lock() {
+        Err(std::fs::TryLockError::WouldBlock) => bail!("another process is writing {}", folder.display()),
+        locked => locked.with_context(|| format!("cannot lock {}", folder.display())).map(|()| file),
+    }
+}
+
+/// A folder's last path part, also for `.`.
+pub fn name_of(folder: &Path) -> String {
+    let folder = folder.canonicalize().unwrap_or(folder.to_owned());
+    folder.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}

@@ -1,0 +1,131 @@
+//! Other tools' answers and scores, as a run.
+
+mod dsg;
+mod table;
+mod viescore;
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
+
+use crate::input::fields::{DEFAULT_GENERATOR, Fields, Written};
+use crate::input::{Column, Object, Table, benchmarks, folder_of};
+use crate::item::Task;
+use crate::judge::{Identity, Judges};
+use crate::metric::Metric;
+use crate::record::Readout;
+use crate::run::{self, Run, Settings};
+use crate::{Item, Record, disk};
+
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct ImportOptions {
+    /// The metric's name, or the column that ranks a table's generators [default: told by the file]
+    #[arg(long)]
+    pub metric: Option<String>,
+    /// DSG's question file, for the graph of its answers [default: the graph in the answers' file]
+    #[arg(long, value_name = "FILE")]
+    pub questions: Option<PathBuf>,
+    /// The task of the items that name none
+    #[arg(long, value_parser = crate::judge::one_of::<Task>(), ignore_case = true)]
+    pub task: Option<Task>,
+    /// The column that holds a field, as in id=sample
+    #[arg(long, value_name = "FIELD=NAME")]
+    pub column: Vec<Column>,
+}
+
+/// What one source holds.
+struct Found {
+    metric: Metric,
+    readout: Option<Readout>,
+    /// Each with its place.
+    records: Vec<(String, Record)>,
+}
+
+struct Source<'a> {
+    path: &'a Path,
+    options: &'a ImportOptions,
+    rejected: &'a mut Vec<String>,
+}
+
+impl Source<'_> {
+    /// Each row's item, with the row's other fields in `extra`.
+    fn items(&mut self) -> Result<Vec<(String, Item)>> {
+        let (mut items, folder, options) = (Vec::new(), folder_of(self.path)?, self.options);
+        let read = |row: Object| {
+            let mut item = Written::read(row, &folder)?.completed(options.task, DEFAULT_GENERATOR);
+            if item.id.is_empty() {
+                let stem = item
+                    .image
+                    .file_stem()
+                    .context("it names no item: expected `id` or `image`, or --column id=NAME")?;
+                item.id = stem.to_string_lossy().into_owned();
+            }
+            Ok(item)
+        };
+        benchmarks::read(Table { columns: &options.column, ..Table::new(self.path) }, &mut |place, row| {
+            match row.and_then(read) {
+                Ok(item) => items.push((place, item)),
+                Err(error) => self.rejected.push(format!("{place}: {error:#}")),
+            }
+            Ok(())
+        })?;
+        Ok(items)
+    }
+
+    fn read(&mut self) -> Result<Found> {
+        if self.path.is_dir() {
+            return viescore::read_folders(self.path);
+        }
+        let items = self.items()?;
+        let cause = self.rejected.first().map(|first| format!(": {first}")).unwrap_or_default();
+        ensure!(!items.is_empty(), "{} holds nothing to import{cause}", self.path.display());
+        let first = Fields(items[0].1.extra.clone());
+        if viescore::axes_of(&first).is_some() {
+            viescore::read_rows(items)
+        } else if first.has("question") && first.has("answer") && first.has("qg_model") {
+            dsg::read(items, self.options.questions.as_deref())
+        } else {
+            table::read(items, self.options.metric.as_deref())
+                .with_context(|| format!("cannot import {}", self.path.display()))
+        }
+    }
+}
+
+pub struct Imported {
+    pub run: Run,
+    /// Rows that gave no record, each with its place and the cause.
+    pub rejected: Vec<String>,
+}
+
+/// `sources` are parts of one judge's results.
+pub fn import(sources: &[PathBuf], options: &ImportOptions, out: &Path) -> Result<Imported> {
+    let mut rejected = Vec::new();
+    let found: Vec<Found> =
+        sources.iter().map(|path| Source { path, options, rejected: &mut rejected }.read()).try_collect()?;
+    let Found { metric, readout, .. } = found.first().context("there is nothing to import")?;
+    ensure!(
+        found.iter().all(|own| own.metric.main_score == metric.main_score),
+        "the sources hold different scores; import each into a run of its own"
+    );
+    let metric = Metric::imported(options.metric.as_deref().unwrap_or(&metric.name), &metric.main_score);
+    let judge = Identity { name: sources.iter().map(|path| disk::name_of(path)).join(", "), ..Identity::default() };
+    let mut run = Run::start(
+        out,
+        Settings { judges: Judges { judge, ..Judges::default() }, readout: *readout, ..Settings::of(metric) },
+    )?;
+
+    let (mut keys, mut order) = (HashSet::new(), Vec::new());
+    for (place, record) in found.into_iter().flat_map(|found| found.records) {
+        let (key, Item { generator, id, .. }) = (record.item.key(), &record.item);
+        if keys.insert(key) {
+            order.push(key);
+            run.records.save(record)?;
+        } else {
+            rejected.push(format!("{place}: generator `{generator}` and id `{id}` repeat those of an earlier row"));
+        }
+    }
+    run::finish(&mut run, order.into_iter())?;
+    Ok(Imported { run, rejected })
+}

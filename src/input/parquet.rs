@@ -1,0 +1,75 @@
+//! Parquet, a few rows at a time. Pictures inside it become files.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use parquet::file::reader::SerializedFileReader;
+use parquet::record::reader::RowIter;
+use parquet::record::{Field, Row};
+use serde_json::Value;
+
+use super::lines::Object;
+use super::table::Each;
+use crate::picture::save_bytes;
+
+/// Rows in memory at once. Each may hold several pictures.
+const BATCH: usize = 8;
+
+pub fn read(path: &Path, pictures: Option<&Path>, each: Each) -> Result<()> {
+    let unreadable = || format!("cannot read {} as Parquet", path.display());
+    let reader = SerializedFileReader::new(fs_err::File::open(path)?.into_file()).with_context(unreadable)?;
+    let mut rows = RowIter::from_file_into(Box::new(reader)).with_batch_size(BATCH);
+    for number in 1.. {
+        // The library panics on some damaged pages and on types that it does not know.
+        let next =
+            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| rows.next())).ok().with_context(unreadable)?;
+        let Some(row) = next.transpose().with_context(unreadable)? else { break };
+        each(format!("row {number}"), Ok(with_default_id(&row, object(&row, pictures)?)))?;
+    }
+    Ok(())
+}
+
+/// A saved picture is named by its content, so the name that it had is kept for a row without an id.
+fn with_default_id(row: &Row, mut object: Object) -> Object {
+    let is_image = |name: &str| super::fields::IMAGE.contains(&&*name.to_lowercase());
+    if let Some((_, Field::Group(image))) = row.get_column_iter().find(|(name, _)| is_image(name))
+        && let Some(Field::Str(name)) = column(image, "path")
+    {
+        object.insert(super::manifest::ORIGINAL_NAME.into(), name.clone().into());
+    }
+    object
+}
+
+fn column<'a>(row: &'a Row, name: &str) -> Option<&'a Field> {
+    row.get_column_iter().find(|column| column.0 == name).map(|column| column.1)
+}
+
+fn object(row: &Row, pictures: Option<&Path>) -> Result<Object> {
+    row.get_column_iter().map(|(name, field)| Ok((name.clone(), value(field, pictures)?))).collect()
+}
+
+fn value(field: &Field, pictures: Option<&Path>) -> Result<Value> {
+    Ok(match field {
+        Field::Null => Value::Null,
+        Field::Bool(truth) => (*truth).into(),
+        Field::Str(text) => text.clone().into(),
+        Field::Bytes(bytes) => pictures
+            .map(|folder| save_bytes(bytes.data(), folder))
+            .transpose()?
+            .map(|path| path.display().to_string())
+            .into(),
+        // Hugging Face's image column: its bytes, or else its path.
+        Field::Group(row) => match (column(row, "bytes"), column(row, "path")) {
+            (Some(Field::Null), Some(field)) | (Some(field), Some(_)) => value(field, pictures)?,
+            _ => object(row, pictures)?.into(),
+        },
+        Field::ListInternal(list) => {
+            list.elements().iter().map(|element| value(element, pictures)).collect::<Result<_>>()?
+        }
+        Field::Float(number) => f64::from(*number).into(),
+        Field::Double(number) => (*number).into(),
+        other => {
+            other.to_string().parse::<serde_json::Number>().map_or_else(|_| other.to_string().into(), Value::Number)
+        }
+    })
+}

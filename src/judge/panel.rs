@@ -1,0 +1,228 @@
+//! The judges of one job: found at once, so that a run can be checked against them, and loaded only when needed.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::estimate::Counter;
+use super::hosted::{HostedJudge, Provider, Receipts, Service};
+use super::options::Boxes;
+use super::replicas::Replicas;
+use super::{
+    DEFAULT_EMBEDDER, EMBEDDER_FOLDER, EmbedderFiles, Estimate, Identity, Judge, JudgeOptions, LocalJudge,
+    LocalOptions, Source, describe,
+};
+use crate::boxes::Convention;
+use crate::query::{Asked, Usage};
+
+/// What `run.json` records about a panel.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Judges {
+    pub judge: Identity,
+    pub text_judge: Option<Identity>,
+    pub embedder: Option<Identity>,
+    #[serde(default)]
+    pub boxes: Convention,
+}
+
+type Load = Box<dyn FnMut() -> Result<Box<dyn Judge>> + Send>;
+
+struct Seat {
+    load: Load,
+    judge: Option<Box<dyn Judge>>,
+}
+
+impl Seat {
+    fn new(load: impl FnMut() -> Result<Box<dyn Judge>> + Send + 'static) -> Self {
+        Self { load: Box::new(load), judge: None }
+    }
+
+    fn judge(&mut self) -> Result<&mut dyn Judge> {
+        let judge = self.judge.take().map_or_else(&mut self.load, Ok)?;
+        Ok(&mut **self.judge.insert(judge))
+    }
+}
+
+/// A judge that has been found, and not yet loaded.
+struct Found {
+    identity: Identity,
+    seat: Seat,
+    boxes: Convention,
+    sees: bool,
+}
+
+pub struct Panel {
+    pub judges: Judges,
+    pub max_pixels: Option<u64>,
+    /// False if the judge is a model of text alone.
+    pub sees: bool,
+    judge: Seat,
+    text_judge: Option<Seat>,
+    embedder: Seat,
+    embedder_name: String,
+    offline: bool,
+    receipts: Receipts,
+}
+
+impl Panel {
+    /// Downloads local judges that fit in memory. Without `max_pixels`, a checkpoint keeps its own limit.
+    pub fn open(options: &JudgeOptions) -> Result<Self> {
+        options.machine.start_threads();
+        let max_pixels = options.max_pixels;
+        let (receipts, hosted) = (Receipts::default(), &options.hosted);
+        let (endpoint, key_variable) = (hosted.endpoint.as_deref(), hosted.api_key_env.as_deref());
+        let provider_of = |name: &str| name.split_once(':').and_then(|(provider, _)| provider.parse::<Provider>().ok());
+        let (provider, text_provider) =
+            (provider_of(options.name()), options.text_judge.as_deref().and_then(provider_of));
+        // Beside a local judge, the endpoint is that of the hosted text judge.
+        let is_local = provider.is_none() && (endpoint.is_none() || text_provider.is_some());
+        let find = |name: &str, service: Option<Service>, is_main| match service {
+            Some(service) => find_hosted(service, options, &receipts),
+            None => find_local(name, options, is_main),
+        };
+        let text = options.text_judge.as_deref().map(|name| {
+            let shares =
+                options.text_endpoint.is_none() && text_provider.is_some() && (is_local || provider == text_provider);
+            let endpoint = options.text_endpoint.as_deref().or(endpoint.filter(|_| shares));
+            find(name, Service::named(name, endpoint, key_variable.filter(|_| shares || is_local))?, false)
+        });
+        let text = text.transpose().context("cannot use the text judge")?;
+        let service = if is_local { None } else { Service::named(options.name(), endpoint, key_variable)? };
+        let main = find(options.name(), service, true)?;
+
+        let boxes = options.boxes.map_or(main.boxes, |boxes| match boxes {
+            Boxes::Pixels => Convention::SentPixels { max_pixels: max_pixels.unwrap_or(u64::MAX) },
+            Boxes::Thousandths => Convention::Thousandths,
+            Boxes::ThousandthsYFirst => Convention::ThousandthsYFirst,
+            Boxes::PaddedSquare => Convention::PaddedSquare,
+        });
+        let bundled = Some(Path::new(options.name()).join(EMBEDDER_FOLDER)).filter(|folder| folder.is_dir());
+        let embedder_name = options.embedder.clone().or(bundled.map(|folder| folder.display().to_string()));
+        let (embedder_name, offline) = (embedder_name.unwrap_or(DEFAULT_EMBEDDER.to_owned()), options.machine.offline);
+        let (text_identity, text_judge) = text.map(|found| (found.identity, found.seat)).unzip();
+        Ok(Self {
+            judges: Judges { judge: main.identity, text_judge: text_identity, embedder: None, boxes },
+            max_pixels,
+            sees: main.sees,
+            judge: main.seat,
+            text_judge,
+            embedder: embedder(embedder_name.clone(), offline),
+            embedder_name,
+            offline,
+            receipts,
+        })
+    }
+
+    /// A panel of any one judge, such as a stand-in.
+    pub fn of(identity: Identity, judge: impl Judge + 'static) -> Self {
+        let mut judge = Some(Box::new(judge) as Box<dyn Judge>);
+        Self {
+            judges: Judges { judge: identity, ..Judges::default() },
+            judge: Seat::new(move || judge.take().context("a judge is loaded once")),
+            max_pixels: None,
+            sees: true,
+            text_judge: None,
+            embedder: embedder(DEFAULT_EMBEDDER.to_owned(), false),
+            embedder_name: DEFAULT_EMBEDDER.to_owned(),
+            offline: false,
+            receipts: Receipts::default(),
+        }
+    }
+
+    /// A panel that only counts what its judges would be sent.
+    pub fn counting(judges: Judges, max_pixels: u64) -> (Self, Arc<Mutex<Estimate>>) {
+        let total = Arc::<Mutex<Estimate>>::default();
+        let panel = Self::of(Identity::default(), Counter { max_pixels, total: total.clone() });
+        let embedder = Seat::new(move || Ok(Box::new(Counter { max_pixels, total: Arc::default() })));
+        (Self { judges, embedder, ..panel }, total)
+    }
+
+    /// Fetches the embedder now, and counts it among the judges.
+    pub fn add_embedder(&mut self) -> Result<()> {
+        self.judges.embedder = Some(EmbedderFiles::fetch(&self.embedder_name, self.offline)?.identity()?);
+        Ok(())
+    }
+
+    pub fn is_hosted(&self) -> bool {
+        self.judges.text_judge.iter().chain([&self.judges.judge]).any(|judge| judge.host.is_some())
+    }
+
+    /// Saves every hosted reply in this file.
+    pub fn keep_receipts_in(&self, path: &Path) -> Result<()> {
+        self.receipts.keep_in(path)
+    }
+
+    /// Loads the text judge first: the judge's pool then takes the memory that is left.
+    pub fn load(&mut self) -> Result<()> {
+        self.text_judge.iter_mut().chain([&mut self.judge]).try_for_each(|seat| seat.judge().map(drop))
+    }
+
+    pub fn judge(&mut self, asked: Asked) -> Result<&mut dyn Judge> {
+        match (asked, &mut self.text_judge) {
+            (Asked::Embedder, _) => self.embedder.judge(),
+            (Asked::TextJudge, Some(seat)) => seat.judge(),
+            _ => self.judge.judge(),
+        }
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.text_judge.iter().chain([&self.judge]).flat_map(|seat| &seat.judge).map(|judge| judge.usage()).sum()
+    }
+}
+
+fn embedder(name: String, offline: bool) -> Seat {
+    Seat::new(move || Ok(Box::new(EmbedderFiles::fetch(&name, offline)?.load()?)))
+}
+
+fn find_hosted(service: Service, options: &JudgeOptions, receipts: &Receipts) -> Result<Found> {
+    ensure!(
+        !options.machine.offline || service.is_on_this_machine(),
+        "--offline rules out a judge at {}",
+        service.host()
+    );
+    let (max_pixels, model) = (options.max_pixels.unwrap_or(u64::MAX), service.model.to_lowercase());
+    let boxes = match service.provider {
+        _ if model.contains("qwen3") || model.contains("qwen2-vl") => Convention::Thousandths,
+        provider if provider == Provider::Gemini || model.contains("gemini") => Convention::ThousandthsYFirst,
+        _ => Convention::SentPixels { max_pixels },
+    };
+    let name = format!("{}:{}", format!("{:?}", service.provider).to_lowercase(), service.model);
+    let identity = Identity { name, host: Some(service.host().to_owned()), ..Identity::default() };
+    let mut parts = Some((service, options.hosted.clone(), receipts.clone()));
+    let seat = Seat::new(move || {
+        let (service, options, receipts) = parts.take().context("the hosted judge could not be set up")?;
+        Ok(Box::new(HostedJudge::new(service, options, max_pixels, receipts)?))
+    });
+    Ok(Found { identity, seat, boxes, sees: true })
+}
+
+/// The adapter is the main judge's alone.
+fn find_local(name: &str, options: &JudgeOptions, is_main: bool) -> Result<Found> {
+    let (JudgeOptions { variant, machine, .. }, max_pixels) = (options, options.max_pixels);
+    let devices = machine.kernels(variant.dtype, variant.quantize)?;
+    let source = Source::open(name, variant.adapter.as_deref().filter(|_| is_main), machine.offline)?;
+    let weights = source.fetch_for(&*devices[0])?;
+    let boxes = match weights.checkpoint.model_type() {
+        "qwen2_5_vl" => Convention::GridPixels(weights.checkpoint.grid_limits(max_pixels.unwrap_or(u64::MAX))?),
+        "llava" | "llava_next" | "llava_onevision" => Convention::PaddedSquare,
+        _ => Convention::Thousandths,
+    };
+    let (identity, sees) = (weights.identity(&*devices[0])?, weights.checkpoint.sees());
+    let seat = Seat::new(move || {
+        let load = |kernels: &Arc<_>| {
+            let (start, local) = (Instant::now(), LocalOptions { max_pixels, is_second: !is_main, limits: None });
+            let judge = LocalJudge::load(&weights, Arc::clone(kernels), local)?;
+            let role = if is_main { "judge" } else { "text judge" };
+            log::info!("loaded the {role} on {}, in {:.1} s", describe(&**kernels), start.elapsed().as_secs_f64());
+            Ok(Box::new(judge) as Box<dyn Judge>)
+        };
+        match &devices[..] {
+            [only] => load(only),
+            several => Ok(Box::new(Replicas::new(several.iter().map(load).collect::<Result<_>>()?)?)),
+        }
+    });
+    Ok(Found { identity, seat, boxes, sees })
+}

@@ -1,0 +1,245 @@
+//! Checking a reply that a judge wrote freely against its form. What is doubtful gets no score.
+
+mod loose;
+mod probabilities;
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use itertools::Itertools;
+use regex::Regex;
+
+use crate::form::letter;
+use crate::query::{Answer, Failure, FailureKind, Filled, Form, Shape, SlotKind, Traced};
+use loose::{Node, Scanner};
+
+/// A failure keeps this many characters of its reply.
+const KEPT_CHARACTERS: usize = 2000;
+
+fn pattern(source: &str) -> Regex {
+    Regex::new(source).expect("the pattern is valid")
+}
+
+/// Speaks of the judge itself, unlike "the AI was unable to draw hands".
+static DECLINES: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"(?ix) \bI(?:['’]m|\ am)\ (?:sorry|unable|not\ able) | \bI\ apologi[sz]e | ^\W*sorry
+        | \bI\ (?:cannot|can['’]t|can\ not|won['’]t|will\ not|must\ decline\ to)
+          \ (?:assist|help|provide|evaluate|rate|score|judge|comply|accomplish|analy[sz]e|process|view|do\ th
+              |see\ (?:the|any)\ images?)
+        | please\ provide\ (?:me\ with\ )?the\ (?:\w+\ )?images?",
+    )
+});
+
+#[derive(Default)]
+pub struct Said<'a> {
+    pub text: &'a str,
+    /// Empty if the service gave no log-probabilities.
+    pub tokens: &'a [Traced],
+    /// It ended at the limit of tokens.
+    pub is_cut_off: bool,
+}
+
+/// A slot's value, and where it stands in the reply.
+struct Found<'a> {
+    kind: Option<&'a SlotKind>,
+    stated: String,
+    place: Range<usize>,
+}
+
+impl Found<'_> {
+    fn text(stated: &str) -> Self {
+        Self { kind: None, stated: stated.to_owned(), place: 0..0 }
+    }
+}
+
+type Reading<'a> = Result<Vec<Found<'a>>, String>;
+
+pub fn failure(kind: FailureKind, cause: impl std::fmt::Display, reply: &str) -> Failure {
+    Failure { reply: Some(reply.chars().take(KEPT_CHARACTERS).collect()), ..kind.because(cause) }
+}
+
+pub fn read(form: &Form, said: &Said) -> Answer {
+    let refusal = || failure(FailureKind::Refusal, "the judge declined", said.text);
+    let start = after_thinking(said.text);
+    let reading = start.ok_or("it ends while the judge is thinking".to_owned()).and_then(|start| match &form.shape {
+        Some(shape) => read_json(shape, said, start),
+        None => read_plain(form, said, start),
+    });
+    let found = match reading {
+        Ok(found) if is_an_apology(&found) => return Err(refusal()),
+        Ok(found) => found,
+        Err(_) if start.is_some_and(|start| DECLINES.is_match(&said.text[start..])) => return Err(refusal()),
+        Err(cause) => {
+            let ending = if said.is_cut_off { " was cut off at the token limit, and" } else { "" };
+            return Err(failure(
+                FailureKind::Unparsable,
+                format!("the reply{ending} cannot be used: {cause}"),
+                said.text,
+            ));
+        }
+    };
+    let fill = |Found { kind, stated, place }| {
+        let Some(kind) = kind else { return Ok(Filled::stating(stated)) };
+        let distribution = probabilities::distribution(said, kind, &stated, place);
+        let filled = Filled { distribution, ..Filled::stating(stated) }.if_answering(kind);
+        filled.map_err(|cause| failure(cause.kind, cause.message, said.text))
+    };
+    found.into_iter().map(fill).collect()
+}
+
+/// Where the answer begins, past a reasoning model's thoughts. Some templates open those in the prompt.
+fn after_thinking(text: &str) -> Option<usize> {
+    static END: LazyLock<Regex> = LazyLock::new(|| pattern("</think(?:ing)?>"));
+    let opening = text.trim_start();
+    match END.find(text) {
+        Some(end) if !opening.starts_with(['{', '`']) => Some(end.end()),
+        _ => (!opening.starts_with("<think")).then_some(0),
+    }
+}
+
+/// The lowest values beside words that decline, or a text that opens with them.
+fn is_an_apology(found: &[Found]) -> bool {
+    let (values, texts): (Vec<_>, Vec<_>) = found.iter().partition(|found| found.kind.is_some());
+    let is_lowest = |found: &&Found| match found.kind {
+        Some(SlotKind::Number { min, .. }) => found.stated.parse() == Ok(f64::from(*min)),
+        _ => false,
+    };
+    let mut declining = texts.iter().filter_map(|text| DECLINES.find(text.stated.trim_start()));
+    values.iter().all(is_lowest) && declining.any(|words| !values.is_empty() || words.start() == 0)
+}
+
+fn read_json<'a>(shape: &'a Shape, said: &Said, start: usize) -> Reading<'a> {
+    let Shape::Object(fields) = shape else { unreachable!("a form's shape is an object") };
+    let valued: Vec<_> = fields.iter().filter(|(_, shape)| !is_text(shape)).collect();
+    let (key, _) = valued.first().copied().unwrap_or(&fields[0]);
+    let has_key = |node: &Node| matches!(node, Node::Object(given) if given.iter().any(|(name, _)| name.eq_ignore_ascii_case(key)));
+    let read = |node: &Node| {
+        let mut found = Vec::new();
+        collect(shape, node, &mut found).map(|()| found)
+    };
+
+    let (mut scanner, mut readings) = (Scanner::new(said.text, start), Vec::new());
+    while let Some(brace) = scanner.rest().find('{') {
+        scanner.at += brace;
+        readings.extend(scanner.value(0).filter(has_key).map(|node| read(&node)));
+    }
+    let values = |found: &Vec<Found>| -> Vec<String> {
+        found.iter().filter(|found| found.kind.is_some()).map(|found| found.stated.clone()).collect()
+    };
+    if !readings.iter().flatten().map(values).all_equal() {
+        return Err("it holds several answers that differ".into());
+    }
+    if let Some(last) = readings.pop() {
+        return last;
+    }
+
+    // Without braces, the whole reply must be the fields, or the only value.
+    static WRAPPING: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?:\s|```(?:json)?|\|\|V\^=\^V\|\|)*"));
+    let past_wrapping = |at: usize| at + WRAPPING.find(&said.text[at..]).map_or(0, |found| found.end());
+    let padded = format!("{}{}", said.text, if said.is_cut_off { "" } else { " " });
+    let whole = |scan: &dyn Fn(&mut Scanner) -> Option<Node>| {
+        let mut scanner = Scanner::new(&padded, past_wrapping(start));
+        scan(&mut scanner).filter(|_| past_wrapping(scanner.at.min(said.text.len())) == said.text.len())
+    };
+    let as_fields = whole(&|scanner| Some(scanner.members(0))).filter(has_key);
+    let as_value = || whole(&|scanner| scanner.value(0)).filter(|_| valued.len() == 1);
+    let node = as_fields.or_else(|| Some(Node::Object(vec![(key.to_string(), as_value()?)])));
+    read(&node.ok_or(format!("it has no `{key}`"))?)
+}
+
+fn is_text(shape: &Shape) -> bool {
+    matches!(shape, Shape::Value(SlotKind::Text { .. }))
+}
+
+fn collect<'a>(shape: &'a Shape, node: &Node, found: &mut Vec<Found<'a>>) -> Result<(), String> {
+    match (shape, node) {
+        (Shape::Object(fields), Node::Object(given)) => fields.iter().try_for_each(|(name, shape)| {
+            match &given.iter().filter(|(key, _)| key.eq_ignore_ascii_case(name)).collect_vec()[..] {
+                // Reasons may be left out, or come in any form. What is marked may not.
+                [] | [(_, Node::Array { .. } | Node::Object(_))] if is_text(shape) && fields.len() > 1 => {
+                    found.push(Found::text(""));
+                    Ok(())
+                }
+                [] => Err(format!("it has no `{name}`")),
+                [(_, node)] => collect(shape, node, found),
+                _ => Err(format!("it has `{name}` twice")),
+            }
+        }),
+        (Shape::Value(SlotKind::Text { .. }), Node::Scalar { text, .. }) => {
+            found.push(Found::text(text));
+            Ok(())
+        }
+        (_, Node::Scalar { is_whole: false, .. } | Node::Array { is_whole: false, .. }) => {
+            Err("a value has no end".into())
+        }
+        (Shape::Value(kind), Node::Scalar { text, at, .. }) => {
+            let stated = valid(kind, text).ok_or_else(|| format!("`{text:.40}` is not {}", kind.describe()))?;
+            found.push(Found { kind: Some(kind), stated, place: *at..at + text.len() });
+            Ok(())
+        }
+        (Shape::Repeated(element, 1), Node::Scalar { .. }) => collect(element, node, found),
+        (Shape::Repeated(_, count) | Shape::Numbers(count), Node::Array { elements, .. })
+            if elements.len() != *count =>
+        {
+            Err(format!("a list has {} values where {count} are due", elements.len()))
+        }
+        (Shape::Repeated(element, _) | Shape::List(element, _), Node::Array { elements, .. }) => {
+            elements.iter().try_for_each(|node| collect(element, node, found))
+        }
+        (Shape::Numbers(_), Node::Array { elements, .. }) => {
+            let mut texts = elements.iter().map(|node| if let Node::Scalar { text, .. } = node { text } else { "" });
+            found.push(Found::text(&texts.join(", ")));
+            Ok(())
+        }
+        _ => Err("a value is not of the shape that was asked for".into()),
+    }
+}
+
+/// The slot's value that `written` means.
+fn valid(kind: &SlotKind, written: &str) -> Option<String> {
+    let plain = |text: &str| text.trim_matches(|end: char| !end.is_alphanumeric()).to_lowercase();
+    if let SlotKind::Number { min, max } = kind {
+        let number: f64 = written.trim().parse().ok()?;
+        return (f64::from(*min)..=f64::from(*max)).contains(&number).then(|| number.to_string());
+    }
+    let values = kind.values();
+    let meant = match &*plain(written) {
+        "" => return None,
+        "true" if !values.iter().any(|value| plain(value) == "true") => "yes".to_owned(),
+        "false" if !values.iter().any(|value| plain(value) == "false") => "no".to_owned(),
+        other => other.to_owned(),
+    };
+    let by_text = || match kind {
+        SlotKind::Letter(options) => options.iter().position(|option| plain(option) == meant).map(letter),
+        _ => None,
+    };
+    let exact = values.iter().find(|value| *value == written);
+    exact.or(values.iter().find(|value| plain(value) == meant)).cloned().or_else(by_text)
+}
+
+/// A value that opens the reply, with whatever follows it as the reasons; or a text.
+fn read_plain<'a>(form: &'a Form, said: &Said, start: usize) -> Reading<'a> {
+    static LEAD: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r#"(?i)^\W*(?:(?:the\s+)?(?:(?:correct|best|right)\s+)?(?:answer|option)\b(?:\s+is\b)?\W*)?"#)
+    });
+    let (kind, reply) = (&form.slots[0].kind, &said.text[start..]);
+    if let SlotKind::Text { .. } = kind {
+        return if reply.trim().is_empty() { Err("it is empty".into()) } else { Ok(vec![Found::text(reply.trim())]) };
+    }
+    let at = start + LEAD.find(reply).map_or(0, |lead| lead.end());
+    let rest = &said.text[at..];
+    let is_word = |character: char| character.is_alphanumeric();
+    // The longest opening words that are a value, so that "not sure" is not taken for "not".
+    let ends = rest.char_indices().take(400).filter(|(_, next)| !is_word(*next)).map(|(end, _)| end);
+    let ends = ends.chain([rest.len()]).filter(|&end| rest[..end].ends_with(is_word)).collect_vec();
+    let opening = ends.into_iter().rev().find_map(|end| {
+        let next = rest[end..].trim_start_matches(' ');
+        // "A dog is…" names no option, and "No idea" or "Yes/No" gives no answer.
+        let runs_on = next.starts_with('/') || (next.starts_with(is_word) && !next.starts_with("because"));
+        Some((valid(kind, &rest[..end]).filter(|_| !runs_on)?, end))
+    });
+    let (stated, end) = opening.ok_or_else(|| format!("it does not begin with {}", kind.describe()))?;
+    let reasons = form.slots.get(1).map(|_| Found::text(rest[end..].trim_start_matches(|next| !is_word(next)).trim()));
+    Ok([Found { kind: Some(kind), stated, place: at..at + end }].into_iter().chain(reasons).collect())
+}

@@ -1,0 +1,151 @@
+//! AesBench (Huang et al., 2024): three parts by choice, and an interpretation that a text judge grades.
+
+use anyhow::{Context, ensure};
+use itertools::Itertools;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::asking::{Marked, Template, about, field, lettered, mean, number, words};
+use super::{Case, Dialogue, Protocol, Step};
+use crate::form::letter;
+use crate::input::fields::list_in;
+use crate::item::text_of;
+use crate::query::{Asked, Form, Shape, SlotKind};
+use crate::record::{Check, Tally};
+use crate::{Item, Record};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AesBench {
+    max_interpretation_tokens: usize,
+    choice: Template,
+    grade: Template,
+    /// What each scale of an interpretation asks.
+    scales: indexmap::IndexMap<String, String>,
+}
+
+fn first_of(item: &Item, names: &[&str]) -> Option<String> {
+    names.iter().find_map(|name| item.other_text(name))
+}
+
+/// The benchmark's own label if the file has it, else by how the question begins.
+fn question_type(item: &Item, question: &str, options: &[String]) -> Option<String> {
+    let is_yes_or_no = options.iter().map(|option| words(option).join(" ")).sorted().eq(["no", "yes"]);
+    let opening = || {
+        ["What", "How", "Why"]
+            .into_iter()
+            .find(|word| words(question).first().is_some_and(|first| first.eq_ignore_ascii_case(word)))
+    };
+    first_of(item, &["question_type", "type"]).or(is_yes_or_no.then_some("Yes-No").or_else(opening).map(str::to_owned))
+}
+
+impl AesBench {
+    fn choose(&self, item: &Item, question: String, options: &[String], dialogue: &mut Dialogue) -> Step<Record> {
+        let key = first_of(item, &["answer"]).map(|key| {
+            let names = |index: &usize| {
+                [letter(*index), options[*index].clone(), format!("{} {}", letter(*index), options[*index])]
+            };
+            let plain = |text: &str| text.to_lowercase().replace(|character: char| !character.is_alphanumeric(), "");
+            (0..options.len())
+                .find(|index| names(index).iter().any(|name| plain(name) == plain(&key)))
+                .with_context(|| format!("the answer `{key}` is none of the options"))
+        });
+        let key = key.transpose()?;
+        let (lines, form) = lettered(options);
+        let asked = first_of(item, &["hint"]).into_iter().chain([question.clone()]).join("\n");
+        let answer = &dialogue
+            .ask_one(Asked::Judge, self.choice.about(item, &[("question", &asked), ("options", &lines)], form)?)?[0];
+        let chosen =
+            (0..options.len()).find(|&index| letter(index) == answer.stated).context("the judge named no option")?;
+
+        let (mut record, part) = (Record::default(), item.category.as_deref().unwrap_or_default());
+        let score = key.map(|key| Marked::against(answer, &letter(key)).stated);
+        if let (Some(key), Some(score)) = (key, score) {
+            record.add_plain_score("accuracy", score);
+            let is_assessment = part.eq_ignore_ascii_case("AesA");
+            let facets = [
+                ("accuracy_by_dimension", first_of(item, &["l2_category", "dimension"])),
+                ("accuracy_by_question_type", question_type(item, &question, options).filter(|_| !is_assessment)),
+                ("accuracy_by_source", first_of(item, &["image_source", "origin"])),
+                ("recall_by_grade", is_assessment.then(|| options[key].trim_end_matches('.').to_owned())),
+            ];
+            let tally = |(name, facet): (&str, Option<String>)| {
+                Some(Tally::within(format!("{part} {}", facet?).trim(), name, score))
+            };
+            record.tallies.extend(facets.into_iter().filter_map(tally));
+        }
+        record.checks.push(Check {
+            question,
+            answer: format!("{}) {}", answer.stated, options[chosen]),
+            score,
+            kind: item.category.clone(),
+        });
+        Ok(record)
+    }
+
+    fn interpret(&self, item: &Item, question: String, dialogue: &mut Dialogue) -> Step<Record> {
+        let form = Form::bare(SlotKind::Text { max_tokens: self.max_interpretation_tokens });
+        let answer = dialogue.ask_one(Asked::Judge, about(item, question.clone(), form))?[0].stated.trim().to_owned();
+        let mut record = Record::default();
+        if let Some(reference) = first_of(item, &["answer", "reference", "explanation"]) {
+            let form = Form::json([("grade", Shape::Value(SlotKind::Number { min: 0, max: 2 }))]);
+            let grade = |scale: &String| {
+                self.grade.query(&[("reference", &reference), ("answer", &answer), ("scale", scale)], form.clone())
+            };
+            let grades = dialogue.ask(Asked::TextJudge, self.scales.values().map(grade).try_collect()?)?;
+            let grades: Vec<_> = grades.iter().map(|grade| number(&grade[0])).try_collect()?;
+            self.scales
+                .keys()
+                .zip(&grades)
+                .for_each(|(scale, (stated, expected))| record.add_score(scale, *stated, *expected));
+            let stated = mean(grades.iter().map(|grade| Some(grade.0))).expect("every grade is stated");
+            record.add_score("interpretation", stated, mean(grades.iter().map(|grade| grade.1)));
+        }
+        record.checks.push(Check { question, answer, score: None, kind: item.category.clone() });
+        Ok(record)
+    }
+}
+
+impl Protocol for AesBench {
+    fn main_score(&self) -> String {
+        "accuracy".to_owned()
+    }
+
+    fn judge(&self, Case { item, .. }: Case, dialogue: &mut Dialogue) -> Step<Record> {
+        let question = field(item, "question")
+            .context("aesbench needs its question file; for any image, use --metric aesthetics")?;
+        let options =
+            item.other("options").and_then(list_in).unwrap_or_default().iter().filter_map(text_of).collect_vec();
+        let check = || {
+            ensure!(options.len() <= 26, "there are more than 26 options");
+            ensure!(
+                options.len() > 1 || item.other("options").is_none() || item.category.as_deref() == Some("AesI"),
+                "expected options such as `A) Yes B) No`"
+            );
+            Ok(())
+        };
+        check()?;
+        if options.len() > 1 {
+            self.choose(item, question, &options, dialogue)
+        } else {
+            self.interpret(item, question, dialogue)
+        }
+    }
+
+    /// The four files that the authors take for scoring.
+    fn export(&self, Record { item, checks, .. }: &Record) -> Option<(String, String, Value)> {
+        let part =
+            ["AesP", "AesE", "AesA1", "AesI"].into_iter().find(|part| item.category.as_deref() == Some(&part[..4]))?;
+        let name = item.other_text("image_name").unwrap_or(item.id.clone());
+        let folder = if item.generator == crate::input::fields::DEFAULT_GENERATOR {
+            String::new()
+        } else {
+            item.generator.replace(|c: char| !c.is_alphanumeric(), "_") + "/"
+        };
+        Some((
+            format!("submission/{folder}test_{part}.json"),
+            name,
+            json!({format!("{part}_response"): checks.first()?.answer}),
+        ))
+    }
+}

@@ -1,0 +1,142 @@
+//! What a metric's code implements, and how it asks its judges.
+
+use indexmap::IndexMap;
+use serde_json::Value;
+
+use crate::boxes::Convention;
+use crate::query::{Answer, Asked, Extra, Failure, FailureKind, Filled, Query};
+use crate::question::{Question, QuestionSet, Topic};
+use crate::{Item, Record};
+
+/// Why a protocol's function has not come to its end.
+pub enum Stop {
+    /// It is called again, from its start, once these have their answers.
+    Ask(Asked, Vec<Query>),
+    Failed(Failure),
+}
+
+pub type Step<T> = Result<T, Stop>;
+
+impl From<Failure> for Stop {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+/// A protocol's own errors are about what an item holds or lacks.
+impl From<anyhow::Error> for Stop {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Failed(FailureKind::Input.because(error))
+    }
+}
+
+/// The answers that one item has had so far.
+///
+/// A protocol reads as straight code, and yet the rounds of many items go to a judge together: asking for a round that
+/// has no answers yet stops the function. So it must ask the same, in the same order, whenever it is called.
+pub struct Dialogue<'a> {
+    rounds: &'a [Vec<Answer>],
+    asked: usize,
+    with_states: bool,
+}
+
+impl<'a> Dialogue<'a> {
+    pub fn new(rounds: &'a [Vec<Answer>]) -> Self {
+        Self { rounds, asked: 0, with_states: false }
+    }
+
+    /// Has the first round ask for hidden states. Returns its answers, once it has them.
+    pub fn first_round_with_states(&mut self) -> &'a [Answer] {
+        self.with_states = true;
+        self.rounds.first().map_or(&[], Vec::as_slice)
+    }
+
+    /// One answer or failure for each query.
+    pub fn try_ask(&mut self, asked: Asked, mut queries: Vec<Query>) -> Step<&'a [Answer]> {
+        if queries.is_empty() {
+            return Ok(&[]);
+        }
+        let Some(answers) = self.rounds.get(self.asked) else {
+            if self.with_states && self.asked == 0 {
+                queries.iter_mut().for_each(|query| query.extra = Extra::States);
+            }
+            return Err(Stop::Ask(asked, queries));
+        };
+        self.asked += 1;
+        Ok(answers)
+    }
+
+    /// Fails if any query does.
+    pub fn ask(&mut self, asked: Asked, queries: Vec<Query>) -> Step<Vec<&'a [Filled]>> {
+        self.try_ask(asked, queries)?
+            .iter()
+            .map(|answer| answer.as_deref().map_err(|failure| failure.clone().into()))
+            .collect()
+    }
+
+    pub fn ask_one(&mut self, asked: Asked, query: Query) -> Step<&'a [Filled]> {
+        Ok(self.ask(asked, vec![query])?[0])
+    }
+
+    /// `None` where the judge had nothing usable to say. A failure of the service or the machine still fails.
+    pub fn ask_leniently(&mut self, asked: Asked, queries: Vec<Query>) -> Step<Vec<Option<&'a [Filled]>>> {
+        let usable = |answer: &'a Answer| match answer {
+            Ok(filled) => Ok(Some(&filled[..])),
+            Err(failure) if matches!(failure.kind, FailureKind::NotAnswering | FailureKind::Unparsable) => Ok(None),
+            Err(failure) => Err(failure.clone().into()),
+        };
+        self.try_ask(asked, queries)?.iter().map(usable).collect()
+    }
+}
+
+/// An item, with all else that a protocol may use in judging it.
+#[derive(Clone, Copy)]
+pub struct Case<'a> {
+    pub item: &'a Item,
+    /// Empty if the protocol has no topic.
+    pub questions: &'a QuestionSet,
+    pub seed: u64,
+    pub boxes: Convention,
+}
+
+pub trait Protocol: Send + Sync {
+    /// The score that ranks items and generators. Higher is better.
+    fn main_score(&self) -> String;
+
+    /// A record with its `readouts` and details. The run adds the item, and chooses the `scores`.
+    fn judge(&self, case: Case, dialogue: &mut Dialogue) -> Step<Record>;
+
+    /// What the item's questions are about, if the protocol has questions written.
+    fn topic(&self, _item: &Item) -> Step<Option<Topic>> {
+        Ok(None)
+    }
+
+    /// Runs once for each topic, and never sees a picture.
+    fn write_questions(&self, _topic: &Topic, _dialogue: &mut Dialogue) -> Step<Vec<Question>> {
+        Ok(Vec::new())
+    }
+
+    /// Whether the paper's score is a probability, so that a stated value will not do unless the user asks for it.
+    fn needs_probabilities(&self) -> bool {
+        false
+    }
+
+    fn needs_embedder(&self, _item: &Item) -> bool {
+        false
+    }
+
+    /// Whether one round of queries decides the record. Otherwise all of the item's fields count as its input.
+    fn is_one_round(&self) -> bool {
+        false
+    }
+
+    /// The judge's reasons, by request. `None` if scoring already keeps all that there is to say.
+    fn explain(&self, _case: Case, _dialogue: &mut Dialogue) -> Step<Option<IndexMap<String, String>>> {
+        Ok(None)
+    }
+
+    /// A record's entry in a JSON object that is written beside the scores: the file, the key and the value.
+    fn export(&self, _record: &Record) -> Option<(String, String, Value)> {
+        None
+    }
+}

@@ -1,0 +1,151 @@
+//! A metric that is only a TOML file: a few requests, each answered with numbers or a choice.
+
+mod authors;
+mod examples;
+mod file;
+mod scoring;
+mod wording;
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::asking::{field, fill};
+use super::{Case, Dialogue, Metric, Protocol, Step};
+use crate::query::{Asked, Failure, FailureKind, Part, Query, Sampling};
+use crate::{Item, Record};
+use examples::Examples;
+use file::{Order, Request, Rubric};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RubricMetric {
+    rubric: Rubric,
+    examples: Option<Examples>,
+}
+
+impl Protocol for RubricMetric {
+    fn main_score(&self) -> String {
+        (if self.rubric.overall.is_some() { "overall" } else { &self.rubric.requests[0].name }).to_owned()
+    }
+
+    fn needs_probabilities(&self) -> bool {
+        self.rubric.requests.iter().any(|request| !request.choices.is_empty() && request.values.is_empty())
+    }
+
+    fn is_one_round(&self) -> bool {
+        true
+    }
+
+    fn judge(&self, Case { item, seed, .. }: Case, dialogue: &mut Dialogue) -> Step<Record> {
+        Ok(self.record(item, dialogue.try_ask(Asked::Judge, self.queries(item, seed)?)?)?)
+    }
+
+    /// The first pass again, going on to the reasons.
+    fn explain(
+        &self,
+        Case { item, seed, .. }: Case,
+        dialogue: &mut Dialogue,
+    ) -> Step<Option<IndexMap<String, String>>> {
+        let answers = dialogue.ask(Asked::Judge, self.passes(item, seed, 1, true)?)?;
+        let reasons = |(request, answer): (&Request, _)| {
+            (request.name.clone(), self.split(request, answer).1.unwrap_or_default())
+        };
+        Ok(Some(self.requests(item).into_iter().zip(answers).map(reasons).collect()))
+    }
+}
+
+impl RubricMetric {
+    pub(super) fn parse(text: &str, default_name: &str) -> Result<Self> {
+        Ok(Self { rubric: Rubric::parse(text, default_name)?, examples: None })
+    }
+
+    /// Takes the wording from a checkout of the VIEScore authors' repository.
+    pub fn with_authors_rubrics(self, checkout: &Path) -> Result<Self> {
+        ensure!(
+            Some(&self) == Metric::open("viescore")?.rubric().as_ref(),
+            "--rubrics holds the wording of viescore, so it needs --metric viescore"
+        );
+        Ok(Self { rubric: authors::reword(self.rubric, checkout)?, ..self })
+    }
+
+    pub fn with_examples(self, path: &Path) -> Result<Self> {
+        Ok(Self { examples: Some(Examples::read(path, &self.rubric)?), ..self })
+    }
+
+    pub fn with_samples(mut self, samples: u32) -> Result<Self> {
+        self.rubric.samples = samples;
+        self.rubric.check().with_context(|| format!("cannot take {samples} samples of {}", self.rubric.name))?;
+        Ok(self)
+    }
+
+    pub fn name(&self) -> &str {
+        &self.rubric.name
+    }
+
+    /// What two runs must agree on. The examples' pictures count by their content, in each item's fingerprint.
+    pub fn meaning(&self) -> serde_json::Value {
+        serde_json::json!({"rubric": self.rubric, "examples": self.examples.as_ref().map(Examples::meaning)})
+    }
+
+    /// The number of sub-scores in a request for a task.
+    pub fn criteria_count(&self, request: &str, task: crate::item::Task) -> usize {
+        self.rubric
+            .requests
+            .iter()
+            .find(|own| own.name == request && own.is_for(task))
+            .map_or(0, |own| own.criteria.len())
+    }
+
+    /// The queries for one item: its requests, once for each sample.
+    pub fn queries(&self, item: &Item, seed: u64) -> Result<Vec<Query>, Failure> {
+        self.passes(item, seed, self.rubric.samples, false)
+    }
+
+    fn requests(&self, item: &Item) -> Vec<&Request> {
+        self.rubric.requests.iter().filter(|request| request.is_for(item.task)).collect()
+    }
+
+    fn passes(&self, item: &Item, seed: u64, count: u32, explained: bool) -> Result<Vec<Query>, Failure> {
+        let temperature = self.rubric.temperature;
+        let build = || {
+            let requests = self.requests(item);
+            // An overall score from only some of its parts would not be that score.
+            let is_missing = |other: &&Request| requests.iter().all(|request| request.name != other.name);
+            let is_whole =
+                self.rubric.overall.is_none() || !self.rubric.requests.iter().any(|other| is_missing(&other));
+            ensure!(!requests.is_empty() && is_whole, "{} does not cover the task {}", self.name(), item.task);
+            let mut queries = Vec::new();
+            for pass in 0..count {
+                let sampling = (temperature > 0.0).then_some(Sampling {
+                    temperature,
+                    seed: seed.wrapping_add(pass.into()),
+                    top_p: None,
+                });
+                for request in &requests {
+                    let form = wording::form(&self.rubric, request, explained);
+                    queries.push(Query {
+                        parts: self.parts(request, item)?,
+                        form,
+                        may_merge_images: true,
+                        sampling,
+                        ..Query::default()
+                    });
+                }
+            }
+            Ok(queries)
+        };
+        build().map_err(|error| FailureKind::Input.because(error))
+    }
+
+    fn parts(&self, request: &Request, item: &Item) -> Result<Vec<Part>> {
+        let mut parts =
+            self.examples.as_ref().map_or(Ok(Vec::new()), |examples| examples.parts(&self.rubric, request))?;
+        let (text, images) = (fill(&request.text, |name| field(item, name))?, wording::images(request, item)?);
+        let place = parts.len() + if self.rubric.order == Order::ImagesFirst { images.len() } else { 0 };
+        parts.extend(images);
+        parts.insert(place, Part::Text(text));
+        Ok(parts)
+    }
+}

@@ -1,0 +1,106 @@
+//! The items that a report shows, each with what every run and the people said of it.
+
+use std::collections::{BTreeMap, HashSet};
+
+use anyhow::Result;
+use indexmap::IndexSet;
+use itertools::Itertools;
+use serde_json::{Map, Value, json};
+
+use super::thumbnails;
+use crate::item::Task;
+use crate::ratings::Ratings;
+use crate::run::Comparison;
+use crate::stats::{Observation, Row, Sample, join};
+use crate::{Item, Record};
+
+/// A larger run shows whole prompts, drawn at random, up to so many items. Its figures are still from all.
+const MOST_ITEMS: usize = 10_000;
+/// The characters of all texts together, and the least and the most for one item in one run.
+const TEXT_BUDGET: usize = 12_000_000;
+const TEXT_EACH: [usize; 2] = [300, 6000];
+
+type Key<'a> = (Task, &'a str, &'a str);
+
+fn key(item: &Observation) -> Key<'_> {
+    (item.task, &item.generator, &item.id)
+}
+
+pub fn collect(
+    Comparison { runs, samples, .. }: &Comparison,
+    ratings: Option<&Ratings>,
+    agreement: &[Row],
+) -> Result<Value> {
+    let mut clusters: BTreeMap<Key, u64> = BTreeMap::new();
+    samples
+        .iter()
+        .flat_map(|sample| &sample.items)
+        .for_each(|item| _ = clusters.entry(key(item)).or_insert(item.cluster()));
+    let shown: HashSet<Key> =
+        clusters.iter().sorted_by_key(|(_, cluster)| **cluster).take(MOST_ITEMS).map(|(key, _)| *key).collect();
+    let twins: Vec<_> =
+        samples.iter().cartesian_product(ratings).map(|(sample, ratings)| join(sample, ratings)).try_collect()?;
+    let columns = agreement.iter().filter_map(|row| row.column.as_ref()).unique().collect_vec();
+    let room = (TEXT_BUDGET / (shown.len() * runs.len()).max(1)).clamp(TEXT_EACH[0], TEXT_EACH[1]);
+
+    let (mut pictures, mut items) = (IndexSet::new(), Vec::new());
+    for &(task, generator, id) in clusters.keys().filter(|key| shown.contains(key)) {
+        let hashed = Item { task, generator: generator.to_owned(), id: id.to_owned(), ..Item::default() }.key();
+        let records: Vec<Option<Record>> = runs.iter().map(|run| run.records.get(hashed)).try_collect()?;
+        // An imported run may lack pictures and prompts that another has.
+        let item = records
+            .iter()
+            .flatten()
+            .map(|record| &record.item)
+            .rev()
+            .max_by_key(|item| (item.image.is_file(), item.prompt.is_some()))
+            .expect("a run has it");
+        let mut numbers = item.pictures().map(|path| pictures.insert_full(path.to_owned()).0).collect_vec();
+        let twin = samples.iter().zip(&twins).find_map(|(sample, twins)| twins[sample.find(task, generator, id)?]);
+        let rating = |name: &&String| Some((name.to_string(), json!(ratings?.columns[*name].mean(twin?)?)));
+        items.push(json!({
+            "task": task, "generator": generator, "id": id, "category": item.category,
+            "prompt": item.prompt.as_ref().map(|prompt| Shortener(room).take(prompt)),
+            "image": numbers.pop(), "inputs": numbers,
+            "human": columns.iter().filter_map(rating).collect::<Map<_, _>>(),
+            "results": records.iter().zip(samples).map(|(record, sample)| record.as_ref().map(|record| result(record, sample, room))).collect_vec(),
+        }));
+    }
+    Ok(json!({"items": items, "total": clusters.len(), "pictures": thumbnails::of_all(&Vec::from_iter(pictures))}))
+}
+
+/// Cuts texts short once so many characters are used up.
+struct Shortener(usize);
+
+impl Shortener {
+    fn take(&mut self, text: &str) -> String {
+        let kept: String = text.chars().take(self.0.max(40)).collect();
+        self.0 = self.0.saturating_sub(kept.chars().count());
+        if kept.len() < text.len() { kept + "…" } else { kept }
+    }
+}
+
+fn result(record: &Record, sample: &Sample, room: usize) -> Value {
+    let (mut texts, scores) =
+        (Shortener(room), sample.readout.and_then(|readout| record.readouts.get(&readout)).unwrap_or(&record.scores));
+    let criterion = |(name, own): (&String, &crate::record::Criterion)| {
+        (
+            name.clone(),
+            json!(
+                own.expected.filter(|_| sample.readout != Some(crate::record::Readout::Stated)).unwrap_or(own.stated)
+            ),
+        )
+    };
+    let mut result = json!({
+        "scores": scores,
+        "error": record.error.as_ref().map(|error| json!({"kind": error.kind, "message": texts.take(&error.message), "reply": error.reply.as_ref().map(|reply| texts.take(reply))})),
+        "criteria": record.criteria.values().filter(|criteria| criteria.len() > 1).flatten().map(criterion).collect::<Map<_, _>>(),
+        "reasons": record.reasons.iter().map(|(name, text)| json!([name, texts.take(text)])).collect_vec(),
+        "checks": record.checks.iter().take(room / 60).map(|check| json!([texts.take(&check.question), texts.take(&check.answer), check.score])).collect_vec(),
+        "missed": record.missed,
+        "boxes": record.boxes,
+    });
+    let is_empty = |value: &Value| value.is_null() || *value == json!([]) || *value == json!({});
+    result.as_object_mut().expect("it is an object").retain(|_, value| !is_empty(value));
+    result
+}

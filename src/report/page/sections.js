@@ -1,0 +1,129 @@
+// The page's sections, in order.
+
+const runNamed = (name) => data.runs.find((run) => run.name === name);
+const isOverall = (row) => row.task === "all" && row.category === "all";
+const panels = (...charts) => html("div", { class: "panels" }, charts);
+const RUN = () => data.runs.map((run) => run.name);
+const TASK = ({ Run }) => distinct(runNamed(Run).summary.map((row) => row.task));
+
+function verdict(row, [better, worse]) {
+  if (row?.value == null) return "";
+  const kind = row.low > 0 ? better : row.high < 0 ? worse : null;
+  return html("span", { class: kind ? (row.low > 0 ? "good" : "failed") : "faint" }, kind ?? "may be chance");
+}
+
+function leaderboard() {
+  const isMean = (row) => ["mean", "shared_mean", "pooled"].includes(row.statistic) && row.category === "all";
+  const scores = ({ Run }) => distinct([runNamed(Run).main, ...runNamed(Run).summary.filter(isMean).map((row) => row.score)]);
+  return withControls({ Run: RUN, Task: TASK, Score: scores }, ({ Run, Task, Score }) => {
+    const run = runNamed(Run);
+    const rows = run.summary.filter((row) => row.task === Task);
+    // A shared mean comes after the plain one, and takes its place.
+    const means = [...groupBy(rows.filter((row) => isMean(row) && row.score === Score), (row) => row.generator).values()].map((own) => own.at(-1));
+    means.sort((a, b) => (b.value ?? -Infinity) - (a.value ?? -Infinity) || 0);
+    const byGenerator = groupBy(rows, (row) => row.generator);
+    const line = (row, index) => {
+      const find = (generator, isIt) => byGenerator.get(generator)?.find(isIt);
+      const between = (first, second) => find(first, (other) => other.statistic === "difference" && other.score === Score && other.against === second);
+      const [next, unscored] = [means[index + 1]?.generator, find(row.generator, (other) => other.statistic === "unscored")];
+      const reversed = between(next, row.generator);
+      const lead = between(row.generator, next) ?? (reversed?.low == null ? null : { value: -reversed.value, low: -reversed.high, high: -reversed.low });
+      const coverage = `${count(unscored.n - unscored.value)} of ${count(unscored.n)}`;
+      return [String(index + 1), html("b", {}, row.generator), fixed(row.value), interval(row), lead ? fixed(lead.value) : "", verdict(lead, ["clear", "reversed"]), coverage];
+    };
+    const histogram = Object.hasOwn(run.histograms, Score) && histogramChart(`Distribution of ${words(Score)}`, run.histograms[Score], means.map((row) => row.generator));
+    return [
+      panels(intervalChart(`Mean ${words(Score)}, with 95% intervals`, means.map((row) => ({ ...row, label: row.generator }))), histogram),
+      table(["", "Generator", "Mean", "95% interval", "Lead over the next", "That lead is", "Scored"], means.map(line)),
+      means.some((row) => row.statistic === "shared_mean") && html("p", { class: "faint" }, "Ids that the judge failed on for one generator are left out for all."),
+    ];
+  });
+}
+
+function agreement() {
+  const rows = data.agreement.filter(isOverall);
+  if (!rows.length) return null;
+  const statistics = ["roc_auc", "spearman", "pearson", "kendall", "pairwise_accuracy", "accuracy", "balanced_accuracy", "pair_accuracy"];
+  const columns = () => distinct(rows.map((row) => row.column).filter(Boolean)).sort((a, b) => (b === "overall") - (a === "overall"));
+  const present = ({ Rating }) => statistics.filter((name) => rows.some((row) => row.column === Rating && row.statistic === name));
+  return withControls({ Rating: columns, Statistic: present }, ({ Rating, Statistic }) => {
+    const own = (statistic) => rows.filter((row) => row.column === Rating && row.statistic === statistic);
+    const label = (row) => (row.run === "human" ? "one person" : row.score === Rating ? row.run : `${row.run}: ${row.score}`);
+    const judges = own(Statistic).map((row) => ({ ...row, label: label(row), isPeople: row.run === "human" }));
+    const gaps = own(`${Statistic}_gap`).map((row) => ({ ...row, label: label(row) }));
+    const scatter = (row) => {
+      const run = data.runs.findIndex((other) => other.name === row.run);
+      const other = run >= 0 && counterpart(run, row.score);
+      const points = other ? items.map((item) => [other.of(item), scoreOf(item, run, row.score)]).filter((point) => !point.some((value) => value == null)) : [];
+      return scatterChart(`${row.run}, item by item`, points, [other?.label, words(row.score)]);
+    };
+    const line = (row) => {
+      const gap = gaps.find((other) => other.label === row.label);
+      const compared = gap ? [fixed(gap.value), interval(gap), verdict(gap, ["better", "worse"])] : gaps.length ? ["", "", ""] : [];
+      return [html("b", {}, row.label), row.value == null ? (row.note ?? "–") : fixed(row.value), interval(row), count(row.n), ...compared];
+    };
+    const within = { generator: "within generators", prompt: "within prompts", none: "over all generators" }[data.within];
+    const whom = data.human ? "people" : judges[0]?.against;
+    return [
+      html("p", { class: "faint" }, `Correlations are ${within}.`, judges.some((row) => row.isPeople) && " One person against the mean of the others shows how far a judge can get."),
+      panels(
+        intervalChart(`Agreement with ${whom}: ${words(Statistic)}`, judges, { marksZero: true }),
+        gaps.length > 0 && intervalChart(`Gap to ${gaps[0].against}, on the same items`, gaps, { marksZero: true }),
+      ),
+      table(["Judge", words(Statistic), "95% interval", "Items", ...(gaps.length ? [`Gap to ${gaps[0].against}`, "95% interval", "Verdict"] : [])], judges.map(line)),
+      panels(judges.slice(0, 6).map(scatter)),
+    ];
+  });
+}
+
+function categories() {
+  const isCell = (row) => row.statistic === "mean" && row.category !== "all";
+  const runs = data.runs.filter((run) => run.summary.some(isCell));
+  if (!runs.length) return null;
+  const cells = (name) => runNamed(name).summary.filter(isCell);
+  const scores = ({ Run }) => distinct(cells(Run).map((row) => row.score)).sort((a, b) => (b === runNamed(Run).main) - (a === runNamed(Run).main));
+  const controls = { Run: () => runs.map((run) => run.name), Task: ({ Run }) => distinct(cells(Run).map((row) => row.task)), Score: scores };
+  return withControls(controls, ({ Run, Task, Score }) => {
+    const rows = runNamed(Run).summary.filter((row) => row.task === Task && row.score === Score);
+    const means = rows.filter((row) => row.statistic === "category_mean").map((row) => ({ ...row, category: "Mean over categories" }));
+    return heatMap(`${words(Score)} by category`, [...means, ...rows.filter(isCell)], means.map((row) => row.generator).slice(0, 40));
+  });
+}
+
+function unscored() {
+  const isCause = (row) => row.statistic.startsWith("unscored_") && row.category === "all" && row.task !== "all";
+  const line = (row) => [row.run, row.task, row.generator, words(row.statistic.replace("unscored_", "")), `${count(row.value)} of ${count(row.n)}`];
+  const lines = data.runs.flatMap((run) => run.summary.filter(isCause).map(line));
+  return lines.length ? table(["Run", "Task", "Generator", "Cause", "Items"], lines) : html("p", { class: "faint" }, "Every item has its scores.");
+}
+
+function settings() {
+  const line = ({ name, settings: { judge, metric, max_pixels }, readout, items }) => {
+    const precision = [judge.dtype, judge.quantize].filter(Boolean).join(", ");
+    return [html("b", {}, name), judge.name, metric.name, readout ?? "", precision, metric.protocol ? count(max_pixels) : "", count(items)];
+  };
+  const whole = (run) => html("details", {}, html("summary", {}, `All settings of ${run.name}`), html("pre", {}, JSON.stringify(run.settings, null, 2)));
+  return [
+    table(["Run", "Judge", "Metric", "Readout", "Precision", "Most pixels", "Items"], data.runs.map(line)),
+    data.notes.length > 0 && html("ul", { class: "notes" }, data.notes.map((note) => html("li", {}, note))),
+    data.runs.map(whole),
+  ];
+}
+
+const sections = [
+  ["leaderboard", "Leaderboard", leaderboard()],
+  ["categories", data.runs.some((run) => run.settings.metric.protocol === "failure-modes") ? "Failure modes" : "Categories", categories()],
+  ["agreement", data.human ? "Judges and people" : "Judge against judge", agreement()],
+  ["unscored", "Unscored", unscored()],
+  ["settings", "Settings", settings()],
+  ["gallery", "Gallery", gallery()],
+].filter(([, , content]) => content);
+
+const generators = distinct(data.runs.flatMap((run) => run.summary.map((row) => row.generator))).length;
+const facts = [`${count(data.gallery.total)} items`, `${generators} generator${generators > 1 ? "s" : ""}`, data.human && `ratings from ${data.human}`, `imjudge ${data.version}`];
+document.title = `${RUN().join(", ")} · imjudge`;
+document.body.append(
+  html("header", {}, html("h1", {}, RUN().join(" · ")), html("p", { class: "faint" }, facts.filter(Boolean).join(" · "))),
+  html("nav", {}, sections.map(([id, title]) => html("a", { href: `#${id}` }, title))),
+  html("main", {}, sections.map(([id, title, content]) => html("section", { id }, html("h2", {}, title), content))),
+);

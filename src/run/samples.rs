@@ -1,0 +1,115 @@
+//! Runs as the statistics take them, with what a reader should know about comparing them.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use itertools::Itertools;
+
+use super::Run;
+use super::store::REPLIES_FILE;
+use crate::disk::{self, Lines};
+use crate::judge::Receipt;
+use crate::record::Readout;
+use crate::stats::Sample;
+
+impl Run {
+    /// An empty sample under this run's name. `by` is the field that gives the categories.
+    pub fn empty_sample(&self, readout: Option<Readout>, by: Option<&str>) -> Sample {
+        let metric = &self.settings.metric;
+        let own = self.settings.readout;
+        Sample::new(
+            &disk::name_of(&self.folder),
+            &metric.main_score,
+            metric.target.clone(),
+            own.and(readout).or(own),
+            by,
+        )
+    }
+
+    pub fn sample(&self, readout: Option<Readout>, by: Option<&str>) -> Result<Sample> {
+        let mut sample = self.empty_sample(readout, by);
+        self.records.iter().try_for_each(|record| record.map(|record| sample.add(&record)))?;
+        Ok(sample.finished())
+    }
+}
+
+/// Runs that are shown side by side.
+pub struct Comparison {
+    pub runs: Vec<Run>,
+    pub samples: Vec<Sample>,
+    pub notes: Vec<String>,
+}
+
+impl Comparison {
+    /// Without a `readout`, it is the runs' own if they agree, and otherwise the stated one, which all have.
+    pub fn open(folders: &[PathBuf], readout: Option<Readout>, by: Option<&str>) -> Result<Self> {
+        let runs: Vec<Run> = folders
+            .iter()
+            .unique_by(|folder| folder.canonicalize().unwrap_or(folder.to_path_buf()))
+            .map(|folder| Run::read(folder))
+            .try_collect()?;
+        let own = runs.iter().filter_map(|run| run.settings.readout).unique().collect_vec();
+        let common = readout.or(if own.len() > 1 { Some(Readout::Stated) } else { own.first().copied() });
+        let mut samples: Vec<Sample> = runs.iter().map(|run| run.sample(common, by)).try_collect()?;
+        for sample in &samples {
+            ensure!(
+                !sample.lacks_readout,
+                "{} has no {} readout",
+                sample.run,
+                common.map(|readout| readout.to_string()).unwrap_or_default()
+            );
+        }
+        let repeated = samples.iter().map(|sample| sample.run.clone()).duplicates().collect_vec();
+        for (sample, run) in samples.iter_mut().zip(&runs).filter(|(sample, _)| repeated.contains(&sample.run)) {
+            sample.run = run.folder.display().to_string();
+        }
+
+        let mut notes = Vec::from_iter(common.filter(|_| runs.len() > 1).map(|readout| match own.len() {
+            2.. if readout == Readout::Stated => {
+                "The runs are compared by the stated readout, which all of them have.".to_owned()
+            }
+            _ => format!("The runs are compared by the {readout} readout."),
+        }));
+        let judged = runs.iter().zip(&samples).filter(|(run, _)| !run.settings.metric.is_imported()).collect_vec();
+        for (run, sample) in judged.iter().skip(1) {
+            let differences = judged[0].0.settings.differences_in_asking(&run.settings).join("; ");
+            notes.extend(
+                (!differences.is_empty())
+                    .then(|| format!("From {} to {}: {differences}.", judged[0].1.run, sample.run)),
+            );
+        }
+        for run in &runs {
+            notes.extend(describe_replies(run)?);
+        }
+        Ok(Self { runs, samples, notes })
+    }
+
+    /// The index of the run in `folder`.
+    pub fn position(&self, folder: &std::path::Path) -> Option<usize> {
+        self.runs.iter().position(|run| run.folder.canonicalize().ok() == folder.canonicalize().ok())
+    }
+}
+
+/// The tokens that a run's hosted judges used, and whether the model behind a name changed.
+pub fn describe_replies(run: &Run) -> Result<Vec<String>> {
+    let (path, name) = (run.folder.join(REPLIES_FILE), disk::name_of(&run.folder));
+    let mut judges: BTreeMap<String, ([u64; 4], indexmap::IndexMap<String, usize>)> = BTreeMap::new();
+    if path.exists() {
+        Lines::open(&path, false, |_, receipt: Receipt| {
+            let (totals, models) = judges.entry(receipt.judge).or_default();
+            let counts = [1, receipt.prompt_tokens, receipt.cached_tokens, receipt.completion_tokens];
+            totals.iter_mut().zip(counts).for_each(|(total, count)| *total = total.saturating_add(count));
+            receipt.model.into_iter().for_each(|model| *models.entry(model).or_default() += 1);
+        })?;
+    }
+    let mut notes = Vec::new();
+    for (judge, ([replies, prompt, cached, completion], models)) in judges {
+        notes.push(format!("{name}: {replies} replies of {judge} took {prompt} prompt tokens ({cached} cached) and {completion} completion tokens."));
+        if models.len() > 1 {
+            let models = models.iter().map(|(model, count)| format!("{model} ({count} replies)")).join(", ");
+            notes.push(format!("{name}: the model behind {judge} changed during the run: {models}."));
+        }
+    }
+    Ok(notes)
+}

@@ -1,0 +1,130 @@
+//! The thread that owns the judge. Whatever waits when it is free goes into its next batch, whoever sent it.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use itertools::Itertools;
+use tempfile::TempDir;
+use tokio::sync::oneshot;
+
+use super::error::Refusal;
+use crate::judge::Panel;
+use crate::query::{Answer, Asked, Query};
+use crate::run::{Job, WINDOW};
+use crate::{Item, Record};
+
+/// Batches are sized to take about this long. A caller that leaves can waste no more.
+const BATCH_TIME: Duration = Duration::from_secs(4);
+const LEAST_BATCH: usize = 4;
+
+pub enum Work {
+    /// With the index of its job.
+    Item(usize, Box<Item>),
+    Query(Query),
+}
+
+pub enum Done {
+    Record(Box<Record>),
+    Answer(Answer),
+}
+
+struct Task {
+    work: Work,
+    reply: oneshot::Sender<Result<Done, String>>,
+    _pictures: Arc<TempDir>,
+}
+
+impl Task {
+    fn job(&self) -> Option<usize> {
+        if let Work::Item(job, _) = self.work { Some(job) } else { None }
+    }
+}
+
+pub struct Worker {
+    /// A request's tasks arrive together, so that they share a batch. The server bounds the number of requests.
+    sender: mpsc::Sender<Vec<Task>>,
+    thread: JoinHandle<()>,
+}
+
+impl Worker {
+    pub fn start(mut panel: Panel, mut jobs: Vec<Job>) -> Self {
+        let (sender, receiver) = mpsc::channel::<Vec<Task>>();
+        let thread = std::thread::spawn(move || {
+            let (mut waiting, mut size) = (VecDeque::new(), LEAST_BATCH);
+            loop {
+                if waiting.is_empty() {
+                    let Ok(tasks) = receiver.recv() else { return };
+                    waiting.extend(tasks);
+                }
+                waiting.extend(receiver.try_iter().flatten());
+                waiting.retain(|task: &Task| !task.reply.is_closed());
+                let Some(job) = waiting.front().map(Task::job) else { continue };
+                let (start, mut batch) = (Instant::now(), Vec::new());
+                for task in std::mem::take(&mut waiting) {
+                    if task.job() == job && batch.len() < size { batch.push(task) } else { waiting.push_back(task) }
+                }
+                let count = batch.len();
+                work(&mut panel, job.map(|job| &mut jobs[job]), batch);
+                let fitting = count as f64 * BATCH_TIME.div_duration_f64(start.elapsed());
+                size = (fitting as usize).clamp(LEAST_BATCH, WINDOW.min(2 * size));
+            }
+        });
+        Self { sender, thread }
+    }
+
+    pub fn is_alive(&self) -> bool {
+        !self.thread.is_finished()
+    }
+
+    /// The results in order. If this future is dropped, the work that has not begun never does.
+    pub async fn submit(&self, work: Vec<Work>, pictures: &Arc<TempDir>) -> Result<Vec<Done>, Refusal> {
+        let task = |work| {
+            let (reply, receiver) = oneshot::channel();
+            (Task { work, reply, _pictures: pictures.clone() }, receiver)
+        };
+        let (tasks, receivers): (Vec<_>, Vec<_>) = work.into_iter().map(task).unzip();
+        let (stopped, mut results) = (|| Refusal::internal("the judge has stopped"), Vec::new());
+        self.sender.send(tasks).map_err(|_| stopped())?;
+        for receiver in receivers {
+            results.push(receiver.await.map_err(|_| stopped())?.map_err(Refusal::internal)?);
+        }
+        Ok(results)
+    }
+}
+
+/// All of `batch` is for one job, or is raw queries.
+fn work(panel: &mut Panel, job: Option<&mut Job>, batch: Vec<Task>) {
+    let (work, mut replies, _pictures): (Vec<_>, Vec<_>, Vec<_>) =
+        batch.into_iter().map(|task| (task.work, Some(task.reply), task._pictures)).multiunzip();
+    let (items, queries): (Vec<Item>, Vec<Query>) = work.into_iter().partition_map(|work| match work {
+        Work::Item(_, item) => itertools::Either::Left(*item),
+        Work::Query(query) => itertools::Either::Right(query),
+    });
+    let mut send = |index: usize, done| {
+        drop(replies[index].take().map(|reply| reply.send(Ok(done))));
+        let is_awaited = |reply: &oneshot::Sender<_>| !reply.is_closed();
+        anyhow::ensure!(
+            replies.iter().flatten().next().is_none() || replies.iter().flatten().any(is_awaited),
+            "every caller has gone"
+        );
+        Ok(())
+    };
+    let worked = match job {
+        Some(job) => {
+            let items = items.into_iter().map(|item| job.completed(item)).collect_vec();
+            job.score(panel, &items, |index, record, _| send(index, Done::Record(record.into())))
+        }
+        None => panel
+            .judge(Asked::Judge)
+            .and_then(|judge| judge.answer(&queries, &mut |index, answer| send(index, Done::Answer(answer)))),
+    };
+    if let Err(error) = worked {
+        let told = replies.into_iter().flatten().filter_map(|reply| reply.send(Err(format!("{error:#}"))).ok()).count();
+        if told > 0 {
+            log::error!("{error:#}");
+        }
+    }
+}

@@ -1,0 +1,273 @@
+//! Hosted judges, against a scripted service.
+
+use std::fs;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::common::*;
+use crate::service::*;
+
+const SCORE: &str = "score items.jsonl";
+const ONE_REQUEST: &str = "score items.jsonl --metric one.toml --concurrency 1";
+
+/// A project with a rubric of one request.
+fn simple(count: usize) -> tempfile::TempDir {
+    let folder = project(count);
+    fs::write(folder.path().join("one.toml"), "[[request]]\ntext = 'Rate {{prompt}}.'").unwrap();
+    folder
+}
+
+#[test]
+fn a_request_has_the_documented_fields_and_the_very_pixels_and_fractions_are_kept() {
+    let (folder, service) = (project(2), Service::start(|request| request.rated(7.5)));
+    service
+        .run(&folder, SCORE)
+        .expect(0, &[])
+        .out
+        .contains("4 replies of m took 400 prompt tokens")
+        .then_some(())
+        .unwrap();
+    assert_eq!(records(&folder, "run")[0]["scores"], json!({"sc": 7.5, "pq": 7.5, "overall": 7.5}));
+    assert_eq!(records(&folder, "run")[0]["reasons"]["pq"], "As it is.");
+
+    let request = service.requests().into_iter().find(|request| request.picture_number() == Some(1)).unwrap();
+    assert!(request.head.starts_with("post /v1/chat/completions "));
+    assert_eq!(request.picture().unwrap(), imjudge::picture::open(&folder.path().join("1.png")).unwrap());
+    assert_eq!(
+        [&request.body["model"], &request.body["temperature"], &request.body["top_logprobs"]],
+        [&json!("m"), &json!(0.0), &json!(20)]
+    );
+    let schema = &request.body["response_format"]["json_schema"]["schema"];
+    assert_eq!([&schema["required"], &schema["additionalProperties"]], [&json!(["score", "reasoning"]), &json!(false)]);
+
+    service.run(&folder, &format!("{SCORE} --max-pixels 300 --out small")).expect(0, &[]);
+    assert_eq!(service.requests().pop().unwrap().picture().unwrap().dimensions(), (20, 15));
+    let notes = command(&folder, "summary run small").expect(0, &[]).out;
+    assert!(notes.contains("--max-pixels was 1048576, and is now 300"), "{notes}");
+}
+
+#[test]
+fn unusable_replies_and_refusals_get_no_score_and_are_counted_by_cause_and_category() {
+    let folder = simple(10);
+    let mut items = read_lines(folder.path().join("items.jsonl"));
+    items.iter_mut().enumerate().for_each(|(index, item)| {
+        (item["generator"], item["id"], item["category"]) =
+            (json!("g"), json!(index), json!(["even", "odd"][index % 2]))
+    });
+    write_lines(folder.path().join("items.jsonl"), &items);
+    let service =
+        Service::start(
+            |request| if request.picture_number() < Some(3) { says("Looks fine.") } else { request.rated(6) },
+        );
+    assert!(service.run(&folder, ONE_REQUEST).expect(3, &[]).out.contains("7 of 10"));
+    let record = &records(&folder, "run")[0];
+    assert_eq!(
+        (record.get("scores"), &record["error"]["kind"], &record["error"]["reply"]),
+        (None, &json!("unparsable"), &json!("Looks fine."))
+    );
+
+    let service = Service::start(|request| match request.picture_number().unwrap() {
+        0 => completes("m", json!({"message": {"content": null, "refusal": "No."}})),
+        1 => says("I'm sorry, but I can't assist with that."),
+        2 => says(json!({"score": [0], "reasoning": "I apologize, I am unable to rate this."})),
+        4 => fails(400, "content_filter", "blocked"),
+        6 => completes("m", json!({"message": {"content": "{\"score\": [3]}"}, "finish_reason": "content_filter"})),
+        _ => request.rated(0),
+    });
+    let rows = Rows::of(service.run(&folder, &format!("{ONE_REQUEST} --out refused --format json")).expect(3, &[]));
+    assert_eq!(
+        ["all", "even", "odd"].map(|category| rows.value(&format!("statistic=unscored_refusal,category={category}"))),
+        [5.0, 4.0, 1.0]
+    );
+    assert_eq!(service.requests().len(), 10);
+}
+
+#[test]
+fn a_wrong_key_or_model_stops_at_once_without_a_mean() {
+    for (status, advice) in [(401, "IMJUDGE_API_KEY"), (404, "model's name"), (307, "redirects")] {
+        let (folder, service) = (simple(6), Service::start(move |_| fails(status, "no", "Not so.")));
+        assert_eq!(service.run(&folder, ONE_REQUEST).expect(1, &["Not so.", advice]).out, "");
+        assert_eq!(service.requests().len(), 1);
+    }
+}
+
+#[test]
+fn a_rate_limit_is_waited_out_as_asked_and_shown() {
+    let times = Arc::new(Mutex::new(Vec::new()));
+    let seen = times.clone();
+    let service = Service::start(move |request| {
+        seen.lock().unwrap().push(std::time::Instant::now());
+        if request.number < 2 {
+            Response { headers: "Retry-After: 2\r\n".into(), ..fails(429, "rate_limit_exceeded", "Slow.") }
+        } else {
+            request.rated(5)
+        }
+    });
+    let folder = simple(1);
+    service.run(&folder, ONE_REQUEST).expect(0, &["waiting 2.0 s"]);
+    let times = times.lock().unwrap();
+    assert!(times.len() == 3 && times.windows(2).all(|pair| pair[1] - pair[0] >= Duration::from_secs(2)));
+    assert_eq!(records(&folder, "run").len(), 1);
+
+    let service = Service::start(|_| Response {
+        headers: "Retry-After: Thu, 31 Dec 2099 23:59:59 GMT\r\n".into(),
+        ..fails(429, "", "")
+    });
+    service.run(simple(1), ONE_REQUEST).expect(1, &["asks for a wait"]);
+}
+
+#[test]
+fn an_empty_account_stops_the_run_and_a_rerun_pays_for_nothing_twice() {
+    let (folder, is_topped_up) = (project(8), Arc::new(AtomicBool::new(false)));
+    let has_credit = is_topped_up.clone();
+    // Five items and half of the sixth.
+    let service = Service::start(move |request| match request.number < 11 || has_credit.load(Ordering::Relaxed) {
+        true => request.rated(4),
+        false => fails(429, "insufficient_quota", "Pay up."),
+    });
+    service.run(&folder, &format!("{SCORE} --concurrency 1")).expect(1, &["quota", "5 of 8"]);
+    assert_eq!((records(&folder, "run").len(), service.requests().len()), (5, 12));
+
+    let before = fs::read(folder.path().join("run/scores.jsonl")).unwrap();
+    let estimate = &Rows::of(service.run(&folder, &format!("{SCORE} --dry-run --format json"))).0[0];
+    assert_eq!([&estimate["items"], &estimate["requests"]], [3, 5]);
+    assert!(
+        estimate["prompt_tokens"].as_u64() > Some(5 * 255)
+            && before == fs::read(folder.path().join("run/scores.jsonl")).unwrap()
+    );
+
+    is_topped_up.store(true, Ordering::Relaxed);
+    service.run(&folder, SCORE).expect(0, &["5 of 8 items are already scored"]);
+    assert_eq!((records(&folder, "run").len(), service.requests().len()), (8, 17));
+    service.run(&folder, &format!("{SCORE} --dry-run --out new")).expect(0, &[]);
+    assert!(!folder.path().join("new").exists() && service.requests().len() == 17);
+}
+
+#[test]
+fn a_metric_that_needs_probabilities_says_so_when_there_are_none() {
+    let (folder, service) = (project(4), Service::start(|_| says("Yes")));
+    service
+        .run(&folder, "score items.jsonl --metric vqascore --concurrency 1")
+        .expect(1, &["no log-probabilities", "--readout stated"]);
+    assert!(records(&folder, "run").is_empty());
+    service.run(&folder, "score items.jsonl --metric vqascore --readout stated").expect(0, &[]);
+    assert_eq!((&records(&folder, "run")[0]["scores"]["vqascore"], service.requests().len()), (&json!(1.0), 4));
+
+    Service::start(|_| yes_with(0.25)).run(&folder, "score items.jsonl --metric vqascore --out with").expect(0, &[]);
+    assert_close(records(&folder, "with")[0]["scores"]["vqascore"].as_f64().unwrap(), 0.25, 1e-12);
+    assert!(command(&folder, "summary run with").out.contains("compared by the stated readout"));
+}
+
+#[test]
+fn a_change_of_model_during_a_run_is_reported() {
+    let reply = json!({"message": {"content": "{\"score\": [3]}"}});
+    let (folder, service) =
+        (simple(4), Service::start(move |request| completes(["m-may", "m-june"][request.number / 3], reply.clone())));
+    for out in [service.run(&folder, ONE_REQUEST).out, command(&folder, "summary run").out] {
+        assert!(out.contains("changed during the run: m-may (3 replies), m-june (1 replies)"), "{out}");
+    }
+}
+
+#[test]
+fn fields_that_a_service_refuses_are_dropped_and_a_reasoning_model_gets_room() {
+    let service = Service::start(|request| {
+        let refused = ["temperature", "logprobs", "max_completion_tokens"]
+            .into_iter()
+            .find(|field| request.body.get(field).is_some());
+        match refused {
+            Some("logprobs") => respond(400, json!([{"error": {"code": 400, "message": "Unknown name \"logprobs\""}}])),
+            Some(field) => respond(
+                400,
+                json!({"error": {"message": "Not here.", "param": field, "code": "unsupported_parameter"}}),
+            ),
+            None if request.body["max_tokens"].as_u64() < Some(4000) => {
+                completes("m", json!({"message": {"content": ""}, "finish_reason": "length"}))
+            }
+            None => request.rated(9),
+        }
+    });
+    service.run(simple(3), ONE_REQUEST).expect(0, &["does not take `temperature`"]);
+    assert_eq!(service.requests().len(), 3 + 1 + 3);
+}
+
+#[test]
+fn a_key_goes_only_where_it_belongs_and_never_into_a_message_or_a_file() {
+    let service = Service::start(|request| {
+        if request.number == 1 {
+            fails(400, "odd", &request.head)
+        } else {
+            says(format!("{} {{\"score\": [3]}}", request.head))
+        }
+    });
+    let folder = simple(2);
+    let run = |judge: &str, out: &str, variables: &[(&str, &str)]| {
+        let words = format!("{ONE_REQUEST} --judge {judge} --out {out}");
+        let finished = finish(
+            program(folder.path())
+                .args(words.split_whitespace())
+                .env("OPENAI_API_KEY", "sk-provider-secret")
+                .envs(variables.iter().copied()),
+        );
+        let files = fs::read_dir(folder.path().join(out))
+            .unwrap()
+            .map(|file| fs::read_to_string(file.unwrap().path()).unwrap());
+        assert!(!files.chain([finished.out, finished.messages]).any(|text| text.contains("secret")));
+        service.requests().pop().unwrap().head
+    };
+    let compatible = format!("openai:m --endpoint {}", service.address);
+    assert!(
+        run(&compatible, "a", &[("IMJUDGE_API_KEY", "own-server-secret")])
+            .contains("authorization: bearer own-server-secret")
+    );
+    assert!(!run(&compatible, "b", &[]).contains("authorization"));
+    assert!(run(&format!("{compatible} --api-key-env OPENAI_API_KEY"), "c", &[]).contains("bearer sk-provider-secret"));
+    let azure =
+        run("azure:d", "d", &[("AZURE_OPENAI_ENDPOINT", &service.address), ("AZURE_OPENAI_API_KEY", "azure-secret")]);
+    assert!(azure.starts_with("post /openai/v1/chat/completions") && azure.contains("api-key: azure-secret"));
+}
+
+#[test]
+fn a_slow_reply_is_given_up_and_a_dead_service_ends_the_run() {
+    let service = Service::start(|request| {
+        std::thread::sleep(Duration::from_secs(if request.number == 0 { 3 } else { 0 }));
+        request.rated(2)
+    });
+    service.run(simple(1), &format!("{ONE_REQUEST} --timeout 1")).expect(0, &[]);
+    assert_eq!(service.requests().len(), 2);
+
+    let service = Service::start(|_| fails(500, "down", "Down."));
+    service.run(simple(40), &format!("{ONE_REQUEST} --retries 0")).expect(1, &["in a row", "Down."]);
+    assert_eq!(service.requests().len(), 16);
+}
+
+#[test]
+fn a_thousand_items_get_through_a_service_that_fails_a_fifth_of_its_calls() {
+    use rand::{Rng, SeedableRng};
+    let folder = simple(1);
+    write_lines(
+        folder.path().join("items.jsonl"),
+        &(0..1000).map(|id| json!({"id": id, "image": "0.png", "prompt": id.to_string()})).collect::<Vec<_>>(),
+    );
+    let answered = Arc::new(Mutex::new(Vec::new()));
+    let log = answered.clone();
+    let service = Service::start(move |request| {
+        let id: u32 = request.text().trim_matches(|character: char| !character.is_ascii_digit()).parse().unwrap();
+        let at_once = |response| Response { headers: "retry-after-ms: 1\r\n".into(), ..response };
+        match rand_chacha::ChaCha8Rng::seed_from_u64(request.number as u64).random_range(0..25) {
+            0 => respond(0, json!(null)),
+            1 => at_once(respond(200, json!("<html>"))),
+            failure @ 2..5 => at_once(fails([429, 500, 529][failure - 2], "busy", "Busy.")),
+            _ => {
+                log.lock().unwrap().push(id);
+                request.rated(f64::from(id) / 100.0)
+            }
+        }
+    });
+    service.run(&folder, "score items.jsonl --metric one.toml --concurrency 32").expect(0, &[]);
+    let scores = records(&folder, "run").into_iter().map(|record| record["scores"]["one"].as_f64().unwrap());
+    assert!(scores.eq((0..1000).map(|id| f64::from(id) / 100.0)));
+    assert!(answered.lock().unwrap().len() == 1000 && service.requests().len() > 1200);
+}

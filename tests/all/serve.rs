@@ -1,0 +1,175 @@
+//! `imjudge serve`, over loopback.
+#![cfg(unix)]
+
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use crate::common::*;
+use crate::service::Service;
+
+struct Server {
+    child: Child,
+    address: String,
+}
+
+impl Server {
+    fn start(command: &mut Command, options: &str) -> Self {
+        let mut child = command
+            .args(["serve", "--port", "0"])
+            .args(options.split_whitespace())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
+        Self { address: lines.find_map(|line| Some(line.strip_prefix("listening on ")?.to_owned())).unwrap(), child }
+    }
+
+    fn request(&self, route: &str, body: &Value) -> reqwest::blocking::RequestBuilder {
+        reqwest::blocking::Client::builder()
+            .no_proxy()
+            .build()
+            .unwrap()
+            .post(format!("{}{route}", self.address))
+            .json(body)
+    }
+
+    fn post(&self, route: &str, body: &Value) -> (u16, Value) {
+        let response = self.request(route, body).send().unwrap();
+        (response.status().as_u16(), response.json().unwrap())
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = (self.child.kill(), self.child.wait());
+    }
+}
+
+fn data_url(path: impl AsRef<Path>) -> String {
+    format!("data:image;base64,{}", BASE64_STANDARD.encode(std::fs::read(path).unwrap()))
+}
+
+#[test]
+fn concurrent_callers_get_the_command_lines_scores_in_order() {
+    let (folder, judge) = (project(12), obliging("qwen2-vl"));
+    imjudge(folder.path(), "score items.jsonl", judge.path()).expect(0, &[]);
+    let server = Server::start(&mut program(folder.path()), &format!("--judge {}", judge.path().display()));
+    let mut items = read_lines(folder.path().join("items.jsonl"));
+    items
+        .iter_mut()
+        .for_each(|item| item["image"] = data_url(folder.path().join(item["image"].as_str().unwrap())).into());
+    let served: Vec<Value> = std::thread::scope(|scope| {
+        let callers: Vec<_> =
+            items.chunks(3).map(|own| scope.spawn(|| server.post("/v1/score", &json!({"items": *own})).1)).collect();
+        callers.into_iter().flat_map(|caller| caller.join().unwrap()["records"].as_array().unwrap().clone()).collect()
+    });
+    assert!(served.iter().map(|record| &record["id"]).eq(items.iter().map(|item| &item["id"])));
+    assert_eq!(crate::shards::scores(&served), crate::shards::scores(&records(&folder, "run")));
+
+    // Through its own chat route, the server is a hosted judge that states what the local one does.
+    command(
+        &folder,
+        &format!("score items.jsonl --out hosted --readout stated --judge m --endpoint {}", server.address),
+    )
+    .expect(0, &[]);
+    assert!(
+        records(&folder, "hosted")
+            .iter()
+            .zip(records(&folder, "run"))
+            .all(|(hosted, local)| hosted["scores"] == local["readouts"]["stated"])
+    );
+}
+
+#[test]
+fn no_request_reads_a_file_or_fetches_an_address() {
+    let (folder, judge, host) = (project(1), obliging("qwen2-vl"), Service::start(|request| request.rated(1)));
+    std::fs::write(folder.path().join("mine.toml"), "[[request]]\ntext = 'Rate.'").unwrap();
+    let server =
+        Server::start(&mut program(folder.path()), &format!("--judge {} --max-body 1", judge.path().display()));
+    let good = data_url(folder.path().join("0.png"));
+    for place in ["0.png", &format!("file://{}/0.png", folder.path().display()), &format!("{}/0.png", host.address)] {
+        let items = [
+            json!({"image": place}),
+            json!({"image": good, "mask": place}),
+            json!({"image": good, "subjects": [place]}),
+            json!({"image": good, "prompt": "a"}),
+            json!(7),
+        ];
+        let (status, body) = server.post("/v1/score", &json!({"metric": "vqascore", "items": items}));
+        let kinds: Value =
+            body["records"].as_array().unwrap().iter().map(|record| record["error"]["kind"].clone()).collect();
+        assert_eq!((status, kinds), (200, json!(["input", "input", "input", null, "input"])));
+        let message = json!({"role": "user", "content": [{"type": "image_url", "image_url": {"url": place}}]});
+        assert_eq!(server.post("/v1/chat/completions", &json!({"messages": [message]})).0, 400);
+    }
+    assert!(host.requests().is_empty());
+    assert_eq!(server.post("/v1/score", &json!({"metric": "mine.toml", "items": []})).0, 400);
+    assert_eq!(server.post("/v1/score", &json!({"items": ["x".repeat(3 << 20)]})).0, 413);
+    assert_eq!(
+        server
+            .request("/v1/score", &json!({"items": []}))
+            .header("Origin", "http://page.example")
+            .send()
+            .unwrap()
+            .status(),
+        403
+    );
+}
+
+#[test]
+fn any_address_but_loopback_needs_a_token_and_a_token_is_checked() {
+    let (folder, service) = (project(1), Service::start(|request| request.rated(1)));
+    service.run(&folder, "serve --host 0.0.0.0").expect(1, &["IMJUDGE_SERVE_TOKEN"]);
+    let server = Server::start(
+        program(folder.path()).env("IMJUDGE_SERVE_TOKEN", "open sesame"),
+        &format!("--judge m --endpoint {}", service.address),
+    );
+    let status = |token: &str| {
+        server.request("/v1/score", &json!({"items": []})).bearer_auth(token).send().unwrap().status().as_u16()
+    };
+    assert_eq!([status("open"), status("open sesame")], [401, 200]);
+}
+
+#[test]
+fn a_full_queue_refuses_a_caller_that_left_costs_nothing_and_a_stop_answers_the_rest() {
+    // The judge holds each request until it is let go.
+    let ((arrived, arrivals), (release, released)) = (mpsc::channel(), mpsc::channel::<()>());
+    let released = std::sync::Mutex::new(released);
+    let service = Service::start(move |request| {
+        let _ = (arrived.send(()), released.lock().unwrap().recv());
+        request.rated(3)
+    });
+    let folder = project(1);
+    let mut server =
+        Server::start(&mut program(folder.path()), &format!("--judge m --endpoint {} --max-queue 2", service.address));
+    let body = |prompt: &str| json!({"items": [{"image": data_url(folder.path().join("0.png")), "prompt": prompt}]});
+    let wait_for = |status: u16| {
+        assert!((0..500).any(|_| {
+            (std::thread::sleep(Duration::from_millis(10)), server.post("/v1/score", &json!({"items": []})).0).1
+                == status
+        }))
+    };
+    std::thread::scope(|scope| {
+        let first = scope.spawn(|| server.post("/v1/score", &body("stays")));
+        arrivals.recv().unwrap();
+        let (mut leaving, text) =
+            (std::net::TcpStream::connect(&server.address["http://".len()..]).unwrap(), body("leaves").to_string());
+        write!(leaving, "POST /v1/score HTTP/1.1\r\nHost: x\r\nContent-Length: {}\r\n\r\n{text}", text.len()).unwrap();
+        wait_for(429);
+        drop(leaving);
+        wait_for(200);
+        Command::new("kill").arg(server.child.id().to_string()).status().unwrap();
+        drop(release);
+        assert_eq!(first.join().unwrap().1["records"][0]["scores"]["overall"], 3.0);
+    });
+    assert!(
+        server.child.wait().unwrap().success()
+            && !service.requests().iter().any(|request| request.text().contains("leaves"))
+    );
+}
