@@ -41,7 +41,10 @@ def statistics(random: np.random.Generator) -> dict[str, Any]:
     labels, people = truth > 0.8, ratings.mean(0).round(9)
     a, b = (np.round(1 / (1 + np.exp(random.normal(0, noise, truth.shape) - truth)), 1) for noise in (0.7, 2))
     cells = list(itertools.product(range(GENERATORS), range(PROMPTS)))
-    files = {name: table("generator,id,quality", [(f"g{g}", f"p{p}", scores[g, p]) for g, p in cells]) for name, scores in [("a", a), ("b", b)]}
+    files = {
+        name: table("generator,id,quality", [(f"g{g}", f"p{p}", scores[g, p]) for g, p in cells])
+        for name, scores in [("a", a), ("b", b)]
+    }
     rated = [(f"g{g}", f"p{p}", r, ratings[r, g, p], int(labels[g, p])) for g, p in cells for r in range(RATERS)]
     files["human"] = table("generator,id,rater,quality,good", rated)
 
@@ -56,7 +59,9 @@ def statistics(random: np.random.Generator) -> dict[str, Any]:
             "a --human human.csv --against b": {
                 f"run=a,statistic={name}": fisher(within(a, people)),
                 f"run=a,statistic={name}_gap": fisher(within(a, people)) - fisher(within(b, people)),
-                f"run=human,statistic={name}": fisher([r for own, rest in zip(ratings, others, strict=True) for r in within(own, rest)]),
+                f"run=human,statistic={name}": fisher(
+                    [r for own, rest in zip(ratings, others, strict=True) for r in within(own, rest)]
+                ),
             },
             "a --human human.csv --within prompt": {f"statistic={name}": float(np.nanmean(within(a.T, people.T)))},
             "a --human human.csv --within none": {f"statistic={name}": within([a.ravel()], [people.ravel()])[0]},
@@ -99,7 +104,9 @@ def artifacts(random: np.random.Generator) -> dict[str, Any]:
 
         pair = (mask(truth), mask(said))
         measures = {"iou": metrics.jaccard_score(*pair), "f1": metrics.f1_score(*pair)}
-        boxes.append({"said": said, "truth": truth, "two_class_iou": metrics.jaccard_score(*pair, average="macro"), **measures})
+        boxes.append(
+            {"said": said, "truth": truth, "two_class_iou": metrics.jaccard_score(*pair, average="macro"), **measures}
+        )
         angles, radii = np.linspace(0, 2 * np.pi, 9, endpoint=False), random.uniform(50, 170, 9)
         points = np.stack([200 + radii * np.cos(angles), 150 + radii * np.sin(angles)], 1).round(1).ravel().tolist()
         whole = [int(value) for value in points]
@@ -109,8 +116,15 @@ def artifacts(random: np.random.Generator) -> dict[str, Any]:
             canvas.line(whole + whole[:2], 1)
 
         polygons.append({"points": points, "pixels": int(drawn((400, 300), outline).sum())})
-    texts = ["The left hand has six fingers.", "An extra finger grows from a HAND!", "Café 你好", "A fused chair leg. " * 60]
-    embeddings = SentenceTransformer("sentence-transformers/paraphrase-MiniLM-L6-v2").encode(texts, normalize_embeddings=True)
+    texts = [
+        "The left hand has six fingers.",
+        "An extra finger grows from a HAND!",
+        "Café 你好",
+        "A fused chair leg. " * 60,
+    ]
+    embeddings = SentenceTransformer("sentence-transformers/paraphrase-MiniLM-L6-v2").encode(
+        texts, normalize_embeddings=True
+    )
     similarities = [[texts[0], text, float(embeddings[0] @ own)] for text, own in zip(texts, embeddings, strict=True)]
     stems = [[word, PorterStemmer().stem(word)] for word in WORDS.split()]
     return {"boxes": boxes, "polygons": polygons, "stems": stems, "similarities": similarities}
@@ -119,7 +133,10 @@ def artifacts(random: np.random.Generator) -> dict[str, Any]:
 def parquet() -> None:
     """Two shards, as the datasets library writes an image column."""
     (FIXTURES / "parquet").mkdir(exist_ok=True)
-    images = [{"bytes": (FIXTURES / "small.png").read_bytes(), "path": "cat.png"}, {"bytes": None, "path": "../tall.png"}]
+    images = [
+        {"bytes": (FIXTURES / "small.png").read_bytes(), "path": "cat.png"},
+        {"bytes": None, "path": "../tall.png"},
+    ]
     for index, (image, compression) in enumerate(zip(images, ["snappy", "zstd"], strict=True)):
         column = pa.array([image], pa.struct([("bytes", pa.binary()), ("path", pa.string())]))
         rows = pa.table({"image": column, "text": [f"prompt {index}"], "seed": [index], "tags": [["a", "b"]]})

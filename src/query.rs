@@ -87,7 +87,7 @@ pub struct Filled {
     /// The valid values. Empty for free text, and for a judge that gives no probabilities.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub distribution: Vec<Outcome>,
-    /// A summary of the last picture's own states, and then the states at the slot in several layers, up to the last.
+    /// The mean of the last picture's own states, and then the states at the slot in several layers, up to the last.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub states: Vec<Vec<f32>>,
     #[serde(skip)]

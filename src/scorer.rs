@@ -22,7 +22,7 @@ const MOST_JOBS: usize = 32;
 /// # anyhow::Ok(())
 /// ```
 pub struct Scorer {
-    pub(crate) panel: Panel,
+    panel: Panel,
     jobs: IndexMap<u128, Job>,
 }
 
@@ -57,6 +57,12 @@ impl Scorer {
     /// What a run of this metric's records is to record.
     pub fn settings(&mut self, metric: &MetricOptions) -> Result<Settings> {
         Ok(self.job(metric)?.0.settings.clone())
+    }
+
+    /// The fingerprint that the item's record would have. `None` if it cannot be judged.
+    pub fn fingerprint(&mut self, metric: &MetricOptions, item: &Item) -> Result<Option<String>> {
+        let job = self.job(metric)?.0;
+        Ok(job.fingerprints(&[job.completed(item.clone())]).remove(0).ok())
     }
 
     /// One record for each item, in order. An item that could not be judged has an `error` and no scores.

@@ -44,12 +44,9 @@ pub(crate) enum Layout {
 pub struct Features(pub(crate) Vec<Tensor>);
 
 impl Features {
-    /// The mean of the picture's rows at the decoder's input, and then their standard deviation.
-    pub fn summary(&self) -> Result<Vec<f32>> {
-        let rows = self.0[0].to_dtype(candle_core::DType::F32)?;
-        let mean = rows.mean_keepdim(0)?;
-        let deviation = rows.broadcast_sub(&mean)?.sqr()?.mean_keepdim(0)?.sqrt()?;
-        Ok(Tensor::cat(&[mean, deviation], 1)?.flatten_all()?.to_vec1()?)
+    /// The mean of the picture's rows at the decoder's input.
+    pub fn mean(&self) -> Result<Vec<f32>> {
+        Ok(self.0[0].to_dtype(candle_core::DType::F32)?.mean(0)?.to_vec1()?)
     }
 }
 

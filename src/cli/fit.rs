@@ -101,7 +101,7 @@ pub fn run(
         .collect();
     let mut agreement =
         agree(&samples, Some(&ratings), Some(1), &AgreeOptions { pair, within, ..AgreeOptions::default() })?;
-    let (name, unfitted) = (&samples[0].run, format!("{}'s {}", samples[1].run, samples[1].main_score));
+    let (name, unfitted) = (&samples[0].run, format!("the unfitted {}", samples[1].main_score));
     let statistic = match head.loss {
         Loss::Squared => "spearman",
         Loss::Logistic => "roc_auc",

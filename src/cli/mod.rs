@@ -22,6 +22,7 @@ use anyhow::{Result, bail};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::stats::Row;
+pub use progress::start_logging;
 
 const AFTER_HELP: &str = "Examples:
   imjudge score my-images/ --out qwen
@@ -91,7 +92,7 @@ pub fn main(words: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 
         Ok(arguments) => arguments.command,
         Err(error) => return error.print().map_or(1, |()| error.exit_code() as u8),
     };
-    progress::start_logging();
+    start_logging(log::LevelFilter::Info);
     let outcome = match command {
         Command::Score(arguments) => score::run(arguments),
         Command::Summary(arguments) => summary::run(arguments),

@@ -34,10 +34,10 @@ impl log::Log for Logger {
     fn flush(&self) {}
 }
 
-pub fn start_logging() {
-    if log::set_logger(&Logger).is_ok() {
-        log::set_max_level(LevelFilter::Info);
-    }
+/// Sends imjudge's messages to standard error, unless the process has a logger already.
+pub fn start_logging(level: LevelFilter) {
+    let _ = log::set_logger(&Logger);
+    log::set_max_level(level);
 }
 
 /// Keeps names and replies from driving the terminal.

@@ -46,8 +46,8 @@ impl Computer {
         let mut readings = readings(&self.model, &self.model.forward(&batch, &mut self.pool)?, replies, placements)?;
         for (reading, reply) in readings.iter_mut().zip(replies) {
             if let (Some(Reading::Branches(_, states)), Extra::States) = (reading, reply.extra) {
-                let summary = reply.prompt.pictures.last().map(|picture| self.features[&picture.key].1.summary());
-                states.insert(0, summary.transpose()?.unwrap_or_default());
+                let mean = reply.prompt.pictures.last().map(|picture| self.features[&picture.key].1.mean());
+                states.insert(0, mean.transpose()?.unwrap_or_default());
             }
         }
         Ok(readings)

@@ -119,24 +119,22 @@ pub struct Trained {
     pub choice: String,
 }
 
-/// The ways to weigh the blocks, each with its name. The first block is the slots' distributions.
+/// The ways to weigh the blocks, each with its name. The blocks are the slots' distributions, the picture, and the layers.
+///
+/// The first way is the usual best: the picture knows how it looks, and the middle layers how it meets the question,
+/// while the last ones know little but the next token.
 fn mixtures(blocks: usize) -> Vec<(&'static str, Vec<f64>)> {
-    let layers = blocks - 1;
-    let spans = [
-        ("all layers", 0..layers),
-        ("the middle layers", 0..layers.div_ceil(2)),
-        ("the last layers", layers / 2..layers),
+    let layers = blocks - 2;
+    let ways = [
+        ("the picture and the middle layers", 0.4, 0..layers.div_ceil(2)),
+        ("the picture and the last layers", 0.4, layers / 2..layers),
+        ("all layers, without the picture", 0.0, 0..layers),
     ];
-    let mixture = |(name, span): (_, std::ops::Range<usize>)| {
-        (
-            name,
-            [0.2]
-                .into_iter()
-                .chain((0..layers).map(|layer| 0.8 * f64::from(span.contains(&layer)) / span.len() as f64))
-                .collect(),
-        )
+    let mixture = |(name, picture, span): (_, f64, std::ops::Range<usize>)| {
+        let of_layer = |layer| (0.8 - picture) * f64::from(span.contains(&layer)) / span.len() as f64;
+        (name, [0.2, picture].into_iter().chain((0..layers).map(of_layer)).collect())
     };
-    spans.into_iter().map(mixture).collect()
+    ways.into_iter().map(mixture).collect()
 }
 
 /// `groups` has a number for each item. Items of one group are always in one fold.
@@ -165,6 +163,8 @@ pub fn train(features: &[Features], labels: &Labels, groups: &[usize], seed: u64
                 .zip(heads)
                 .for_each(|(loss, head)| *loss += tested.loss(&head));
         }
+        // On few items, the lowest loss is often luck. Another mixture has to beat the first by about a standard error.
+        losses[PENALTIES.len()..].iter_mut().for_each(|loss| *loss *= 1.0 + (features.len() as f64).sqrt().recip());
         let best = losses.iter().position_min_by(|a, b| a.total_cmp(b)).expect("there are candidates");
         let (mixture, penalty) = (best / PENALTIES.len(), best % PENALTIES.len());
         let mut heads =

@@ -7,8 +7,9 @@ use serde_json::Value;
 use strum::VariantNames;
 
 use super::lines::Object;
-use crate::Item;
 use crate::item::{Task, plain_name};
+use crate::query::FailureKind;
+use crate::{Item, Record};
 
 /// Each has its own name first.
 pub const ID: &[&str] = &["id", "uid", "key", "item_id", "prompt_id"];
@@ -126,6 +127,29 @@ impl Written {
 
 pub fn read_item(object: Object, folder: &Path, default_task: Option<Task>) -> Result<Item> {
     Ok(Written::read(object, folder)?.with_image()?.completed(default_task, DEFAULT_GENERATOR))
+}
+
+/// An item that a program handed over, or the record that says why it is none.
+///
+/// `complete` may change it, and may give an id for one that has none. Otherwise that is its `index`.
+pub fn read_given(
+    index: usize,
+    written: Value,
+    folder: &Path,
+    complete: impl FnOnce(&mut Item) -> Result<Option<String>>,
+) -> Result<Item, Box<Record>> {
+    let [id, generator] = ["id", "generator"].map(|name| written.get(name).and_then(crate::item::text_of));
+    let read = || {
+        let mut item = read_item(serde_json::from_value(written)?, folder, None)?;
+        let default_id = complete(&mut item)?.unwrap_or(index.to_string());
+        anyhow::Ok(if item.id.is_empty() { Item { id: default_id, ..item } } else { item })
+    };
+    let named = Item {
+        id: id.unwrap_or(index.to_string()),
+        generator: generator.unwrap_or(DEFAULT_GENERATOR.into()),
+        ..Item::default()
+    };
+    read().map_err(|error| Record::unscored(named, FailureKind::Input.because(error)).into())
 }
 
 pub struct Fields(pub Object);

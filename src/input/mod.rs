@@ -26,7 +26,7 @@ use crate::disk::Lines;
 use crate::item::{Key, Task};
 use crate::shard::Shard;
 use collect::{Collector, Found};
-pub use fields::{folder_of, read_item};
+pub use fields::{folder_of, read_given, read_item};
 pub use lines::{Object, read_objects, read_text};
 pub use table::{Column, Table};
 

@@ -164,6 +164,12 @@ pub fn is_from(prompt: &str, phrase: &str) -> bool {
     !words.is_empty() && words.iter().all(|word| own.contains(word) || (!word.is_ascii() && prompt.contains(word)))
 }
 
+/// Whether a written question can be answered with yes or no, as far as its first word tells.
+pub fn is_closed(question: &str) -> bool {
+    let open = ["what", "where", "which", "who", "whose", "when", "why", "how"];
+    words(question).first().is_some_and(|first| !open.contains(&&**first))
+}
+
 /// The elements of the questions that scored under a half, worst first.
 pub fn missed<'a>(scored: impl Iterator<Item = (Option<&'a String>, f64)>) -> Vec<String> {
     let failed = scored.filter(|(_, score)| *score < 0.5).sorted_by(|a, b| a.1.total_cmp(&b.1));

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde::Deserialize;
 
-use super::asking::{Marked, Template, field, is_from, missed, prompt_as_topic, words, yes_or_no};
+use super::asking::{Marked, Template, field, is_closed, is_from, missed, prompt_as_topic, words, yes_or_no};
 use super::{Case, Dialogue, Protocol, Step};
 use crate::query::{Asked, Form, Shape, SlotKind};
 use crate::question::{Question, Topic};
@@ -78,7 +78,7 @@ impl Protocol for Dsg {
         };
         let written = dialogue.ask_leniently(Asked::TextJudge, tuples.iter().map(write).try_collect()?)?;
         let questions = written.into_iter().zip(tuples).filter_map(|(written, (fact, kind))| {
-            let question = Some(written?[0].stated.trim().to_owned()).filter(|question| !question.is_empty())?;
+            let question = Some(written?[0].stated.trim().to_owned()).filter(|question| is_closed(question))?;
             Some(Question {
                 question,
                 element: Some(fact.to_owned()),

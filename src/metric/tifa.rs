@@ -5,7 +5,8 @@ use itertools::Itertools;
 use serde::Deserialize;
 
 use super::asking::{
-    Marked, Template, about, field, is_from, lettered, mean, missed, prompt_as_topic, token_f1, words, yes_or_no,
+    Marked, Template, about, field, is_closed, is_from, lettered, mean, missed, prompt_as_topic, token_f1, words,
+    yes_or_no,
 };
 use super::{Case, Dialogue, Protocol, Step};
 use crate::form::letter;
@@ -156,8 +157,9 @@ impl<const SOFT: bool> Protocol for Tifa<SOFT> {
             Some(Question { question, answer, choices, element, kind, parents: Vec::new() })
         };
         let questions = written.into_iter().zip(elements.iter().flat_map(|element| [element; 2])).filter_map(question);
-        let questions =
-            questions.filter(|question| !question.question.is_empty()).unique_by(|question| words(&question.question));
+        let questions = questions
+            .filter(|own| if own.is_yes_or_no() { is_closed(&own.question) } else { !own.question.is_empty() })
+            .unique_by(|question| words(&question.question));
         self.filter(prompt, questions.collect(), dialogue)
     }
 

@@ -147,11 +147,13 @@ impl Prepared {
                 (pieces.iter().map(|piece| &piece.token).join(""), pieces, false)
             }
         };
+        // Some templates leave the space after their last colon to the model.
+        let lead = text.len() - text.trim_start().len();
         if let Some(end) = self
             .stops
             .iter()
             .filter(|stop| !stop.is_empty() && form.shape.is_none())
-            .filter_map(|stop| text.find(stop))
+            .filter_map(|stop| Some(lead + text[lead..].find(stop)?))
             .min()
         {
             text.truncate(end);

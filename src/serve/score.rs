@@ -13,8 +13,7 @@ use serde_json::{Value, json};
 use super::error::Refusal;
 use super::worker::{Done, Work};
 use super::{Pictures, Server};
-use crate::input::read_item;
-use crate::query::FailureKind;
+use crate::input::read_given;
 use crate::{Item, Record};
 
 const MAX_ITEMS: usize = 4096;
@@ -28,13 +27,11 @@ struct Body {
 
 /// An item whose pictures are files of ours, or else its record.
 fn prepare(index: usize, written: Value, pictures: &Pictures) -> Result<Item, Box<Record>> {
-    let id = written.get("id").and_then(crate::item::text_of).unwrap_or(index.to_string());
-    let read = || {
-        let mut item = read_item(serde_json::from_value(written)?, Path::new(""), None)?;
-        item.paths_mut().try_for_each(|path| pictures.save(&path.to_string_lossy()).map(|saved| *path = saved))?;
-        anyhow::Ok(if item.id.is_empty() { Item { id: id.clone(), ..item } } else { item })
-    };
-    read().map_err(|error| Record::unscored(Item { id, ..Item::default() }, FailureKind::Input.because(error)).into())
+    read_given(index, written, Path::new(""), |item| {
+        item.paths_mut()
+            .try_for_each(|path| pictures.save(&path.to_string_lossy()).map(|saved| *path = saved))
+            .map(|()| None)
+    })
 }
 
 pub(super) async fn handle(State(server): State<Arc<Server>>, request: Request) -> Result<Json<Value>, Refusal> {

@@ -1,0 +1,16 @@
+"""The `imjudge` command."""
+
+import signal
+import sys
+
+from . import _native
+
+
+def main() -> None:
+    # Python's own handler would wait for the command to end.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    sys.exit(_native.run_command(sys.argv))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,89 @@
+"""A judge that stays loaded, and its results."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+from . import _items, _native
+from ._options import words
+
+if TYPE_CHECKING:
+    import pandas
+
+
+class Results(list[dict[str, Any]]):
+    """One record for each item, in order, as in a run's scores.jsonl."""
+
+    def __init__(self, records: Iterable[dict[str, Any]], settings: dict[str, Any]) -> None:
+        super().__init__(records)
+        self.settings = settings
+
+    def scores(self, name: str | None = None) -> list[float | None]:
+        """The metric's main score, or the named one. It is None for an item that could not be judged."""
+        name = name or self.settings["metric"]["main_score"]
+        known = {own for record in self for own in record.get("scores", {})}
+        if known and name not in known:
+            raise KeyError(f"there is no score {name!r}, only {sorted(known)}")
+        return [record.get("scores", {}).get(name) for record in self]
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """A row for each item, with a column for each score, and `error` for the cause where there are none."""
+        import pandas
+
+        def row(record: dict[str, Any]) -> dict[str, Any]:
+            fields = {name: record.get(name) for name in ("id", "generator", "task", "prompt", "category")}
+            return {
+                **record.get("extra", {}),
+                **fields,
+                **record.get("scores", {}),
+                "error": record.get("error", {}).get("message"),
+            }
+
+        return pandas.DataFrame([row(record) for record in self])
+
+    def save(self, run: str | os.PathLike[str]) -> None:
+        """Adds the records to a run folder, for `agree`, `summary` and the command line."""
+        settings = json.dumps(self.settings)
+        with closing(_native.RunWriter(run, settings)) as writer:
+            writer.save(json.dumps(self), settings)
+
+
+class Judge:
+    """Loads a judge once. The options are the command line's, such as max_pixels=262144 or device="cuda:1"."""
+
+    def __init__(self, judge: str | os.PathLike[str] | None = None, **options: object) -> None:
+        self._scorer = _native.Scorer(words({"judge": judge, **options}))
+
+    def score(
+        self,
+        images: Iterable[Any],
+        prompts: str | Iterable[str] | None = None,
+        *,
+        metric: str | os.PathLike[str] = "viescore",
+        **options: object,
+    ) -> Results:
+        """Judges paths, bytes, PIL images or arrays; or items, which are mappings with a manifest's fields.
+
+        `prompts` is one for all or one for each. The options are the metric's, such as readout="stated".
+        """
+        if (
+            isinstance(images, str | bytes | os.PathLike | Mapping)
+            or hasattr(images, "getexif")
+            or getattr(images, "ndim", 0) == 3
+        ):
+            images = [images]
+        elif hasattr(images, "to_dict"):
+            images = images.to_dict("records") if hasattr(images, "columns") else list(images)
+        items = [dict(own) if isinstance(own, Mapping) and "bytes" not in own else {"image": own} for own in images]
+        if prompts is not None:
+            texts = [prompts] * len(items) if isinstance(prompts, str) else list(prompts)
+            if len(texts) != len(items):
+                raise ValueError(f"there are {len(items)} images and {len(texts)} prompts")
+            items = [{**item, "prompt": text} for item, text in zip(items, texts, strict=True)]
+        with _items.manifest(items) as (manifest, folder):
+            records, settings = self._scorer.score(words({"metric": metric, **options}), manifest)
+        return Results(
+            (_items.without_paths_in(folder, record) for record in json.loads(records)), json.loads(settings)
+        )

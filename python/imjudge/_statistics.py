@@ -1,0 +1,35 @@
+"""The command line's statistics, as rows."""
+
+import json
+import os
+from typing import TYPE_CHECKING, Any
+
+from . import _native
+from ._options import words
+
+if TYPE_CHECKING:
+    import pandas
+
+
+class Rows(list[dict[str, Any]]):
+    """One row for each figure, as with --format json. `notes` are the lines under the command's table."""
+
+    def __init__(self, command: str, runs: tuple[str | os.PathLike[str], ...], options: dict[str, object]) -> None:
+        rows, notes = json.loads(_native.rows([command, *words(options), "--", *map(os.fspath, runs)]))
+        super().__init__(rows)
+        self.notes: list[str] = notes
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        import pandas
+
+        return pandas.DataFrame(list(self))
+
+
+def agree(*runs: str | os.PathLike[str], **options: object) -> Rows:
+    """`imjudge agree`, as in agree("qwen", human="ratings.csv", against="gpt4o", pair={"sc": "prompt_match"})."""
+    return Rows("agree", runs, options)
+
+
+def summary(*runs: str | os.PathLike[str], **options: object) -> Rows:
+    """`imjudge summary`, as in summary("run", by="category")."""
+    return Rows("summary", runs, options)
