@@ -40,6 +40,13 @@ def main() -> None:
             folder.mkdir(parents=True, exist_ok=True)
             draw(*drawing).save(folder / f"{name}.png", optimize=True)
             (folder / f"{name}.txt").write_text(prompt + "\n")
+    # Nobody rated these: the share of shape, colour and count that is as asked follows from how they were drawn.
+    rows = ["generator,id,share_right"]
+    for name, (_, *drawings) in PROMPTS.items():
+        for generator, drawing in zip(["careful", "careless"], drawings, strict=True):
+            right = sum(own == asked for own, asked in zip(drawing, drawings[0], strict=True))
+            rows.append(f"{generator},{name},{right / 3:.2f}")
+    (root.parent / "labels.csv").write_text("\n".join(rows) + "\n")
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from workloads import draw_picture
+from pictures import draw_picture
 
 
 def own_memory(process: subprocess.Popen[bytes]) -> float:

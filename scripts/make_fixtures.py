@@ -19,8 +19,8 @@ import torch
 import transformers as tf
 
 import tiny_models
+from pictures import draw_picture
 from reference import Json, answer, encode, request, write_lines
-from workloads import draw_picture
 
 FIXTURES = Path(__file__).parent.parent / "tests" / "fixtures"
 PICTURES = {

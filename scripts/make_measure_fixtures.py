@@ -87,10 +87,18 @@ def statistics(random: np.random.Generator) -> dict[str, Any]:
     return {"files": files, "expected": expected, "intervals": np.array(interval).T.ravel().tolist()}
 
 
-def drawn(size: tuple[int, int], draw: Callable[[ImageDraw.ImageDraw], object]) -> Any:
-    image = Image.new("1", size)
-    draw(ImageDraw.Draw(image))
+def boxes_mask(boxes: list[list[float]]) -> Any:
+    image = Image.new("1", (64, 48))
+    for box in boxes:
+        ImageDraw.Draw(image).rectangle([int(value) for value in box], 1)
     return np.array(image).ravel()
+
+
+def polygon_pixels(points: list[float]) -> int:
+    image, whole = Image.new("1", (400, 300)), [int(value) for value in points]
+    ImageDraw.Draw(image).polygon(whole, 1)
+    ImageDraw.Draw(image).line(whole + whole[:2], 1)
+    return int(np.array(image).sum())
 
 
 def artifacts(random: np.random.Generator) -> dict[str, Any]:
@@ -99,23 +107,14 @@ def artifacts(random: np.random.Generator) -> dict[str, Any]:
         corners = random.uniform(-5, 40, (2, 2, 2)).round(1)
         said, truth = np.concatenate([corners, corners + random.uniform(8, 35, corners.shape).round()], -1).tolist()
 
-        def mask(own: list[list[float]]) -> Any:
-            return drawn((64, 48), lambda canvas: [canvas.rectangle([int(value) for value in box], 1) for box in own])
-
-        pair = (mask(truth), mask(said))
+        pair = (boxes_mask(truth), boxes_mask(said))
         measures = {"iou": metrics.jaccard_score(*pair), "f1": metrics.f1_score(*pair)}
         boxes.append(
             {"said": said, "truth": truth, "two_class_iou": metrics.jaccard_score(*pair, average="macro"), **measures}
         )
         angles, radii = np.linspace(0, 2 * np.pi, 9, endpoint=False), random.uniform(50, 170, 9)
         points = np.stack([200 + radii * np.cos(angles), 150 + radii * np.sin(angles)], 1).round(1).ravel().tolist()
-        whole = [int(value) for value in points]
-
-        def outline(canvas: ImageDraw.ImageDraw, whole: list[int] = whole) -> None:
-            canvas.polygon(whole, 1)
-            canvas.line(whole + whole[:2], 1)
-
-        polygons.append({"points": points, "pixels": int(drawn((400, 300), outline).sum())})
+        polygons.append({"points": points, "pixels": polygon_pixels(points)})
     texts = [
         "The left hand has six fingers.",
         "An extra finger grows from a HAND!",

@@ -23,3 +23,29 @@ use_cuda_toolkit() {
     # candle's own kernels take a quarter of an hour to compile, so the build is kept.
     export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$tools/target}
 }
+
+# debian_packages COMMAND:PACKAGE...: installs each package whose command is missing.
+debian_packages() {
+    local pair missing=()
+    for pair in "$@"; do
+        command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}")
+    done
+    [ ${#missing[@]} = 0 ] || { apt-get update -qq && apt-get install -y -qq --no-install-recommends "${missing[@]}"; } >&2
+}
+
+# Makes $tools/check, a Python environment with the linters and all that the Python tests use.
+check_environment() {
+    local packages=(maturin mypy numpy openai pandas pandas-stubs pillow playwright pyarrow pytest 'ray[data]' ruff scipy)
+    [ "$(cat "$tools/check/.complete" 2>/dev/null)" = "${packages[*]}" ] && return
+    python3 -m venv "$tools/check"
+    "$tools/check/bin/pip" install -q "${packages[@]}" >&2
+    echo "${packages[*]}" >"$tools/check/.complete"
+}
+
+# Builds the wheel, and installs it in $tools/check.
+install_wheel() {
+    check_environment
+    rm -rf "$tools/wheel"
+    "$tools/check/bin/maturin" build --release --locked --quiet --interpreter "$tools/check/bin/python" --out "$tools/wheel" >&2
+    "$tools/check/bin/pip" install -q --force-reinstall --no-deps "$tools"/wheel/*.whl >&2
+}

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw
 
+from pictures import draw_picture
 from reference import Json, request
 
 RUBRIC_TOKENS = 220
@@ -30,16 +30,6 @@ RUBRICS = [
 ]
 ENDINGS = ["Answer Yes or No. Rate it from 0 to 9. The prompt: a Describe in detail"]
 TEXTS = [*SUBJECTS, *PLACES, *QUESTIONS, *RUBRICS, *ENDINGS]
-
-
-def draw_picture(width: int, height: int, random: np.random.Generator) -> Image.Image:
-    image = Image.fromarray(random.integers(0, 256, (3, 3, 3), dtype=np.uint8)).resize((width, height))
-    pen = ImageDraw.Draw(image)
-    for index in range(12):
-        x, y, radius = random.random() * width, random.random() * height, random.uniform(0.05, 0.2) * height
-        shape = pen.ellipse if index % 2 else pen.rectangle
-        shape((x - radius, y - radius, x + radius, y + radius), fill=tuple(random.integers(0, 256, 3).tolist()))
-    return image
 
 
 def rubric(tokenizer: Any, wording: str, ending: str) -> str:

@@ -1,5 +1,6 @@
 //! The shape of a reply. A local judge fills in its slots; a hosted judge gets it as a JSON schema.
 
+use itertools::Itertools;
 use serde::Serialize;
 
 /// Slots, each after some fixed text.
@@ -77,7 +78,7 @@ impl SlotKind {
         match self {
             Self::Number { min, max } => format!("a number from {min} to {max}"),
             Self::Text { .. } => "text".to_owned(),
-            _ => self.values().join(" or "),
+            _ => self.values().iter().unique_by(|value| value.to_lowercase()).join(" or "),
         }
     }
 }

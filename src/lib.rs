@@ -7,6 +7,7 @@
 //! them and compares them with people's ratings.
 
 pub mod boxes;
+mod choice;
 pub mod cli;
 mod disk;
 pub mod engine;

@@ -16,11 +16,19 @@ pub const MAX_FILE_BYTES: u64 = 1 << 30;
 const DIVIDER: u32 = 10;
 
 /// Whether a picture's file is there and of a size to read, without reading it.
-pub fn check_file(path: &Path) -> Result<()> {
+fn check_file(path: &Path) -> Result<()> {
     let file = std::fs::metadata(path).with_context(|| format!("cannot find the picture {}", path.display()))?;
     ensure!(file.is_file(), "the picture {} is not a file", path.display());
     ensure!(file.len() <= MAX_FILE_BYTES, "the picture {} is over the limit of {MAX_FILE_BYTES} bytes", path.display());
     Ok(())
+}
+
+/// Finds what a picture's first bytes give away: a missing file, another format, or too many pixels.
+pub fn check(path: &Path) -> Result<()> {
+    check_file(path)?;
+    // The JPEG decoder would read the whole file for its header.
+    let is_jpeg = reader(path).is_ok_and(|reader| reader.format() == Some(ImageFormat::Jpeg));
+    if is_jpeg { Ok(()) } else { size(path).map(drop) }
 }
 
 fn reader(path: &Path) -> Result<ImageReader<BufReader<fs_err::File>>> {

@@ -157,3 +157,21 @@ pub(crate) fn cut_patches(image: &RgbImage, side: usize, places: impl Iterator<I
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::GridLimits;
+
+    #[test]
+    fn halves_round_to_even() {
+        let limits = GridLimits { cell: 32, least: 65_536, most: 16_777_216 };
+        assert_eq!(limits.resized([720, 1280]).unwrap(), [704, 1280]);
+    }
+
+    #[test]
+    fn thin_pictures_keep_a_cell_or_are_refused() {
+        let limits = GridLimits { cell: 28, least: 3136, most: 3136 };
+        assert_eq!(limits.resized([31, 639]).unwrap(), [28, 9 * 28]);
+        assert!(limits.resized([4000, 10]).unwrap_err().to_string().contains("4000×10"));
+    }
+}

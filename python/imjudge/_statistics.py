@@ -15,7 +15,7 @@ class Rows(list[dict[str, Any]]):
     """One row for each figure, as with --format json. `notes` are the lines under the command's table."""
 
     def __init__(self, command: str, runs: tuple[str | os.PathLike[str], ...], options: dict[str, object]) -> None:
-        rows, notes = json.loads(_native.rows([command, *words(options), "--", *map(os.fspath, runs)]))
+        rows, notes = json.loads(_native.rows([command, *words(options), "--", *(os.fspath(run) for run in runs)]))
         super().__init__(rows)
         self.notes: list[str] = notes
 

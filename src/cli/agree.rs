@@ -7,8 +7,9 @@ use itertools::Itertools;
 
 use super::Outcome;
 use super::table::{self, Format, Grid, estimate};
+use crate::choice::one_of;
 use crate::input::{Column, human};
-use crate::judge::one_of;
+use crate::ratings::Ratings;
 use crate::record::Readout;
 use crate::run::Comparison;
 use crate::stats::{ALL, AgreeOptions, Agreement, HUMAN, Row, UNSCORED, agree};
@@ -22,14 +23,25 @@ const GAPS: [&str; 5] = ["spearman_gap", "pairwise_accuracy_gap", "roc_auc_gap",
 #[command(after_help = "Examples:
   imjudge agree qwen --human ratings.csv --against gpt4o
   imjudge agree run --human ratings.csv --pair sc=prompt_match --within none")]
+#[command(group = clap::ArgGroup::new("other").args(["human", "against"]).multiple(true).required(true))]
 pub struct Arguments {
+    #[command(flatten)]
+    compared: Compared,
+    #[arg(long, default_value = "table")]
+    format: Format,
+}
+
+/// What `agree` and `report` compare.
+#[derive(clap::Args)]
+pub struct Compared {
     /// Run folders
     #[arg(required = true, value_name = "RUN")]
     runs: Vec<PathBuf>,
     /// People's ratings: a table with a row for each rater and item, or for each item
-    #[arg(long, value_name = "FILE", required_unless_present = "against")]
+    #[arg(long, value_name = "FILE")]
     human: Option<PathBuf>,
-    /// Give each run's paired gap to this one; without --human, its agreement with this one
+    /// Give each run's paired gap to this one; without --human, its agreement with this one [in a report, the default
+    /// is the last run]
     #[arg(long, value_name = "RUN")]
     against: Option<PathBuf>,
     /// The column of the ratings' file that holds a field, as in id=sample
@@ -39,18 +51,27 @@ pub struct Arguments {
     #[arg(long, value_parser = one_of::<Readout>())]
     readout: Option<Readout>,
     #[command(flatten)]
-    options: AgreeOptions,
-    #[arg(long, default_value = "table")]
-    format: Format,
+    pub options: AgreeOptions,
+}
+
+impl Compared {
+    /// The runs, the ratings, and the index of the run to compare with.
+    pub fn open(&self) -> Result<(Comparison, Option<Ratings>, Option<usize>)> {
+        let folders = self.runs.iter().chain(&self.against).cloned().collect_vec();
+        let (comparison, ratings) = rayon::join(
+            || Comparison::open(&folders, self.readout, self.options.by.as_deref()),
+            || self.human.as_ref().map(|path| human::read(path, &self.column)).transpose(),
+        );
+        let comparison = comparison?;
+        let against = self.against.as_ref().and_then(|folder| comparison.position(folder));
+        Ok((comparison, ratings?, against))
+    }
 }
 
 impl Arguments {
     pub fn compute(&self) -> Result<Agreement> {
-        let folders = self.runs.iter().chain(&self.against).cloned().collect_vec();
-        let comparison = Comparison::open(&folders, self.readout, self.options.by.as_deref())?;
-        let ratings = self.human.as_ref().map(|path| human::read(path, &self.column)).transpose()?;
-        let against = self.against.as_ref().and_then(|folder| comparison.position(folder));
-        let Agreement { rows, notes } = agree(&comparison.samples, ratings.as_ref(), against, &self.options)?;
+        let (comparison, ratings, against) = self.compared.open()?;
+        let Agreement { rows, notes } = agree(&comparison.samples, ratings.as_ref(), against, &self.compared.options)?;
         Ok(Agreement { rows, notes: [comparison.notes, notes].concat() })
     }
 }

@@ -13,6 +13,7 @@ use crate::judge::{Machine, Source, Variant, bundle, describe, memory};
 use crate::{Item, JudgeOptions, MetricOptions, Scorer};
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  imjudge doctor Qwen/Qwen3-VL-8B-Instruct")]
 pub struct Arguments {
     /// A hub id or a folder. Weights that are not here yet are not downloaded
     judge: Option<String>,

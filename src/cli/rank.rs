@@ -19,7 +19,7 @@ pub struct Arguments {
     /// A run folder
     run: PathBuf,
     /// How many images to keep of each prompt
-    #[arg(long, default_value = "1", value_name = "N", visible_alias = "top")]
+    #[arg(short = 'n', long, default_value = "1", value_name = "N", visible_alias = "top")]
     best: NonZeroUsize,
     /// The score to order by [default: the metric's main one]
     #[arg(long)]

@@ -11,7 +11,7 @@ use crate::Record;
 use crate::input::{Input, InputOptions};
 use crate::item::Key;
 use crate::judge::{Estimate, JudgeOptions};
-use crate::run::{self, Job, MetricOptions, PICTURES_FOLDER, Run};
+use crate::run::{self, Checked, Job, MetricOptions, PICTURES_FOLDER, Run};
 use crate::stats::{Bootstrap, summarize};
 
 #[derive(clap::Args)]
@@ -40,20 +40,20 @@ pub struct Arguments {
     judge: JudgeOptions,
 }
 
-/// Reads the input, and lists all that is wrong with it. Also returns whether its items need the embedder.
-pub fn read_checked(paths: &[PathBuf], options: &InputOptions, folder: &Path, job: &Job) -> Result<(Input, bool)> {
+/// Reads the input, and lists all that is wrong with it.
+pub fn read_checked(paths: &[PathBuf], options: &InputOptions, folder: &Path, job: &Job) -> Result<(Input, Checked)> {
     let input = Input::read(paths, options, &folder.join(PICTURES_FOLDER))?;
     let checked = run::check(job, &input)?;
     warn_of(&input.rejected);
     warn_of(&checked.problems);
     warn_of(&input.notes);
-    Ok((input, checked.needs_embedder))
+    Ok((input, checked))
 }
 
 pub fn run(Arguments { input, out, dry_run, format, metric, reading, judge }: Arguments) -> Result<Outcome> {
     judge.machine.start_threads();
     let mut job = metric.job()?;
-    let (input, needs_embedder) = read_checked(&input, &reading, &out, &job)?;
+    let (input, Checked { needs_judge, needs_embedder, .. }) = read_checked(&input, &reading, &out, &job)?;
     let mut panel = job.open_panel(&judge)?;
     job.settings.shard = reading.shard.map(|shard| (shard, input.len()));
     if dry_run {
@@ -70,7 +70,9 @@ pub fn run(Arguments { input, out, dry_run, format, metric, reading, judge }: Ar
         log::info!("{} of {} items are already scored", input.len() - pending.len(), input.len());
     }
     if !pending.is_empty() {
-        panel.load()?;
+        if needs_judge {
+            panel.load()?;
+        }
         let (mut progress, mut scored) = (Progress::new(pending.len(), "items"), input.len() - pending.len());
         let judged = run::score(&mut run, &mut job, &mut panel, &input, &pending, &mut |record| {
             scored += usize::from(record.error.is_none());
@@ -115,7 +117,7 @@ pub fn print_closing(run: &Run, keys: impl Iterator<Item = Key>, format: Format)
     }
     warn_of(&unscored);
     let mut notes = run::describe_replies(run)?;
-    notes.extend(noted.iter().map(|(note, count)| format!("In {count} items, {note}.")));
+    notes.extend(noted.iter().map(|(note, count)| format!("In {count} of the items, {note}.")));
     notes.extend(
         (fallbacks > 0)
             .then(|| format!("For {fallbacks} items no written question could be used, so a general one was asked.")),

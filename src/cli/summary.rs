@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::Outcome;
 use super::table::{self, Format, Grid, estimate};
-use crate::judge::one_of;
+use crate::choice::one_of;
 use crate::record::Readout;
 use crate::run::Comparison;
 use crate::stats::{
@@ -53,7 +53,8 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
 
 pub fn print(samples: &[Sample], rows: &[Row], notes: &[String], format: Format) -> Result<()> {
     let of_run = |sample: &Sample| grids(sample, &rows.iter().filter(|row| row.run == sample.run).collect_vec());
-    table::print(rows, || samples.iter().flat_map(of_run).collect(), notes, format)
+    let notes = samples.iter().flat_map(Sample::lookalikes).chain(notes.iter().cloned()).collect_vec();
+    table::print(rows, || samples.iter().flat_map(of_run).collect(), &notes, format)
 }
 
 fn grids(sample: &Sample, rows: &[&Row]) -> Vec<Grid> {
@@ -80,9 +81,16 @@ fn grids(sample: &Sample, rows: &[&Row]) -> Vec<Grid> {
     let mut categories: IndexMap<&str, Grid> = IndexMap::new();
     let is_shown = |row: &&Row| row.score == sample.main_score || !sample.scores.contains(&*row.score);
     for row in with(&[MEAN]).filter(|row| row.category != ALL).chain(with(&[CATEGORY_MEAN])).filter(is_shown) {
-        let grid = categories
-            .entry(&row.score)
-            .or_insert_with(|| Grid::new(format!("{} by category:", row.score), &["task", "category"]));
+        let grid = categories.entry(&row.score).or_insert_with(|| {
+            Grid::new(
+                if row.score.contains("by_") {
+                    format!("{}:", row.score)
+                } else {
+                    format!("{} by category:", row.score)
+                },
+                &["task", "category"],
+            )
+        });
         match &*row.statistic {
             MEAN => grid.set(
                 &[&row.task, &row.category],

@@ -17,7 +17,7 @@ use crate::judge::{Identity, Judges};
 use crate::metric::Metric;
 use crate::record::Readout;
 use crate::run::{self, Run, Settings};
-use crate::{Item, Record, disk};
+use crate::{Item, Record, disk, hash};
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct ImportOptions {
@@ -28,7 +28,7 @@ pub struct ImportOptions {
     #[arg(long, value_name = "FILE")]
     pub questions: Option<PathBuf>,
     /// The task of the items that name none
-    #[arg(long, value_parser = crate::judge::one_of::<Task>(), ignore_case = true)]
+    #[arg(long, value_parser = crate::choice::one_of::<Task>(), ignore_case = true)]
     pub task: Option<Task>,
     /// The column that holds a field, as in id=sample
     #[arg(long, value_name = "FIELD=NAME")]
@@ -110,7 +110,11 @@ pub fn import(sources: &[PathBuf], options: &ImportOptions, out: &Path) -> Resul
         "the sources hold different scores; import each into a run of its own"
     );
     let metric = Metric::imported(options.metric.as_deref().unwrap_or(&metric.name), &metric.main_score);
-    let judge = Identity { name: sources.iter().map(|path| disk::name_of(path)).join(", "), ..Identity::default() };
+    // Two judges' files may have one name, and must not be mixed in one run.
+    let results = found.iter().flat_map(|own| &own.records).map(|(_, record)| (record.item.key(), &record.scores));
+    let weights = Some(hash::to_text(hash::of(&results.collect_vec())));
+    let judge =
+        Identity { weights, name: sources.iter().map(|path| disk::name_of(path)).join(", "), ..Identity::default() };
     let mut run = Run::start(
         out,
         Settings { judges: Judges { judge, ..Judges::default() }, readout: *readout, ..Settings::of(metric) },

@@ -148,11 +148,13 @@ impl Layouts<'_> {
     /// One item for each part, so that the interpretation, which gives the grade away, is asked on its own.
     fn aesbench(&self, mut row: Fields) -> Result<Vec<Fields>> {
         let name = row.required(ID)?;
+        keep_source_as_label(&mut row)?;
         let mut parts = Vec::new();
         for (key, part) in [("AesP_data", "AesP"), ("AesE_data", "AesE"), ("AesA1_data", "AesA"), ("AesI_data", "AesI")]
         {
             let Value::Object(data) = row.value(&[key])? else { continue };
             let mut data = Fields(data);
+            keep_source_as_label(&mut data)?;
             let options = data.label(&["Options"])?.map(|text| split_options(&text));
             parts.push(with(&data, json!({"id": format!("{name}/{part}"), "category": part, "options": options})));
         }
@@ -167,6 +169,7 @@ impl Layouts<'_> {
         let options =
             (0..26).map_while(|option| row.label(&[&letter(option)]).transpose()).collect::<Result<Vec<_>>>()?;
         let name = row.label(&["image_path"])?;
+        keep_source_as_label(&mut row)?;
         let image = image.clone().map_err(anyhow::Error::msg)?;
         Ok(Some(with(&row, json!({"id": index, "image": image, "image_name": name, "options": options}))))
     }
@@ -221,6 +224,11 @@ impl Layouts<'_> {
         let fields = json!({"image": self.locate(&image), "has_artifacts": !polygons.is_empty(), "polygons": polygons, "explanation": explanation});
         Ok(with(&row, fields))
     }
+}
+
+/// In AesBench, `source` says whether an image is a photograph, an artwork or generated. It names no picture.
+fn keep_source_as_label(row: &mut Fields) -> Result<()> {
+    row.take(&["source"]).map(|source| source.into_iter().for_each(|(_, label)| row.set("image_source", label)))
 }
 
 fn genai_bench(mut row: Fields) -> Result<Vec<Fields>> {

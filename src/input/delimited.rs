@@ -16,6 +16,7 @@ const OPENING_BYTES: u64 = 1 << 18;
 const OPENING_ROWS: usize = 30;
 /// A cell may hold a whole picture.
 const MAX_ROW_BYTES: usize = 64 << 20;
+const TOTALS: [&str; 5] = ["total", "sum", "mean", "average", "avg"];
 /// A line put after the file. It ends up inside a cell only if a quote was left open.
 const END: &[u8] = "\n\u{FDD0}".as_bytes();
 
@@ -50,11 +51,21 @@ pub fn read(path: &Path, is_known: &dyn Fn(&str) -> bool, each: Each) -> Result<
     if let Some(name) = names.iter().filter(|name| !name.is_empty()).duplicates().next() {
         bail!("{} has two columns called `{name}`", path.display());
     }
+    // A spreadsheet's line of totals would pass for an item.
+    let is_total = |row: &ByteRecord| {
+        let named = names.iter().zip(row).filter(|(name, cell)| is_known(name) && !is_blank(cell));
+        named
+            .exactly_one()
+            .is_ok_and(|(_, cell)| TOTALS.iter().any(|word| cell.trim_ascii().eq_ignore_ascii_case(word.as_bytes())))
+    };
     for row in rows {
         let row = row.with_context(|| format!("cannot read {}", path.display()))?;
         let is_end = row.len() == 1 && row[0] == END[1..];
-        if !is_end && !row.iter().all(is_blank) && row != header {
-            each(format!("line {}", row.position().map_or(0, csv::Position::line)), object(&names, &row))?;
+        let place = format!("line {}", row.position().map_or(0, csv::Position::line));
+        if is_total(&row) {
+            log::warn!("{}, {place} is taken for a line of totals, and left out", path.display());
+        } else if !is_end && !row.iter().all(is_blank) && row != header {
+            each(place, object(&names, &row))?;
         }
     }
     Ok(())

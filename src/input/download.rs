@@ -46,7 +46,8 @@ pub fn fetch_all(wanted: IndexMap<String, PathBuf>) -> Result<IndexMap<String, S
         fs_err::create_dir_all(path.with_file_name(""))?;
         let file = tempfile::NamedTempFile::new_in(path.with_file_name(""))?;
         fs_err::write(&file, bytes)?;
-        Ok(drop(file.persist(path)?))
+        file.persist(path)?;
+        Ok(())
     };
     log::info!("downloading {} pictures", wanted.len());
     let failure = |(address, path): (String, PathBuf)| {

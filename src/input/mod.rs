@@ -40,7 +40,7 @@ pub struct InputOptions {
     #[arg(long, value_name = "FILE")]
     pub prompts: Vec<PathBuf>,
     /// The task of the items that name none [default: what their fields point to]
-    #[arg(long, value_parser = crate::judge::one_of::<Task>(), ignore_case = true)]
+    #[arg(long, value_parser = crate::choice::one_of::<Task>(), ignore_case = true)]
     pub task: Option<Task>,
     /// Download the pictures that are given by address
     #[arg(long, conflicts_with = "offline")]

@@ -17,16 +17,21 @@ const BATCH: usize = 8;
 
 pub fn read(path: &Path, pictures: Option<&Path>, each: Each) -> Result<()> {
     let unreadable = || format!("cannot read {} as Parquet", path.display());
-    let reader = SerializedFileReader::new(fs_err::File::open(path)?.into_file()).with_context(unreadable)?;
-    let mut rows = RowIter::from_file_into(Box::new(reader)).with_batch_size(BATCH);
+    let file = fs_err::File::open(path)?.into_file();
+    let open = || SerializedFileReader::new(file).map(|reader| RowIter::from_file_into(Box::new(reader)));
+    let mut rows = without_panic(open).with_context(unreadable)?.with_batch_size(BATCH);
     for number in 1.. {
-        // The library panics on some damaged pages and on types that it does not know.
-        let next =
-            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| rows.next())).ok().with_context(unreadable)?;
-        let Some(row) = next.transpose().with_context(unreadable)? else { break };
+        let Some(row) = without_panic(|| rows.next().transpose()).with_context(unreadable)? else { break };
         each(format!("row {number}"), Ok(with_default_id(&row, object(&row, pictures)?)))?;
     }
     Ok(())
+}
+
+/// The library panics on some damaged pages, and on types that it does not know.
+fn without_panic<T>(read: impl FnOnce() -> parquet::errors::Result<T>) -> Result<T> {
+    Ok(std::panic::catch_unwind(std::panic::AssertUnwindSafe(read))
+        .ok()
+        .context("it is damaged, or has a type that is not supported")??)
 }
 
 /// A saved picture is named by its content, so the name that it had is kept for a row without an id.

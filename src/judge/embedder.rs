@@ -33,7 +33,7 @@ impl EmbedderFiles {
                 Some(snapshot) => snapshot,
                 None if offline || is_offline_by_environment() => bail!(
                     "the sentence embedder {name} is not in the hub's cache, and downloads are off. \
-                     Pull the judge with `--embedder` on a connected machine, or give a folder as --embedder"
+                     Use a judge's folder from `imjudge pull`, or give a folder as --embedder"
                 ),
                 None => repository.download(FILES.map(str::to_owned).into(), None)?,
             },

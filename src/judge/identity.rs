@@ -8,7 +8,7 @@ pub struct Identity {
     /// A hub id, a folder, a hosted model, or the source of an import.
     pub name: String,
     pub revision: Option<String>,
-    /// For a local judge, names and revision say where it was found; the fingerprints say what it is.
+    /// For a local judge or an import, names and revision say where it was found; the fingerprints say what it is.
     pub weights: Option<String>,
     pub adapter: Option<String>,
     pub adapter_weights: Option<String>,

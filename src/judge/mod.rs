@@ -23,7 +23,7 @@ pub use estimate::Estimate;
 pub use hosted::{HostedOptions, Receipt};
 pub use identity::Identity;
 pub use local::{LocalJudge, LocalOptions};
-pub use options::{JudgeOptions, Machine, Variant, describe, one_of};
+pub use options::{JudgeOptions, Machine, Variant, describe};
 pub use panel::{Judges, Panel};
 pub use source::{Source, Weights};
 

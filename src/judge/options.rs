@@ -9,6 +9,7 @@ use imjudge_kernels::{DeviceChoice, Kernels, NumberType, Options, Quantization};
 use strum::VariantNames;
 
 use super::{DEFAULT_JUDGE, HostedOptions, Identity};
+use crate::choice::one_of;
 
 #[derive(Clone, Debug, clap::Parser)]
 #[command(next_help_heading = "Judge", about = None, long_about = None)]
@@ -90,14 +91,6 @@ pub struct Variant {
 
 fn auto_or_number_type() -> impl TypedValueParser<Value = Option<NumberType>> {
     PossibleValuesParser::new(["auto"].iter().chain(NumberType::VARIANTS)).map(|name| name.parse().ok())
-}
-
-/// Parses an enum by its variants' names, and lists them in the help.
-pub fn one_of<T>() -> impl TypedValueParser<Value = T>
-where
-    T: VariantNames + std::str::FromStr<Err = strum::ParseError> + Clone + Send + Sync + 'static,
-{
-    PossibleValuesParser::new(T::VARIANTS).try_map(|name| name.parse::<T>())
 }
 
 #[derive(Clone, Debug, clap::Args)]

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::asking::{Marked, Template, field, mean, number, words, yes_or_no};
 use super::{Case, Dialogue, Protocol, Step};
-use crate::query::{Asked, Filled, Form, Shape, SlotKind};
+use crate::query::{Asked, Filled, Form, Part, Query, Shape, SlotKind};
 use crate::question::{Question, Topic};
 use crate::record::{Check, Tally};
 use crate::{Item, Record};
@@ -20,7 +20,10 @@ pub struct FailureModes {
     calls_on: Template,
     write: Template,
     look: Template,
+    /// What the text judge is told of an image, before `verdict` and before `grounds`.
+    case: Template,
     verdict: Template,
+    grounds: Template,
     /// For a prompt that calls on no mode.
     general: Mode,
     #[serde(rename = "mode")]
@@ -62,21 +65,15 @@ impl FailureModes {
         })
     }
 
-    /// The modes that a prompt calls on, likeliest first.
+    /// The modes that a prompt calls on.
     fn called_on(&self, prompt: &str, dialogue: &mut Dialogue) -> Step<Vec<&Mode>> {
-        let queries = self
-            .modes
-            .iter()
-            .map(|mode| self.calls_on.query(&[("prompt", prompt), ("about", &mode.about)], yes_or_no()));
-        let answers = dialogue.ask_leniently(Asked::TextJudge, queries.try_collect()?)?;
-        let marks = self
-            .modes
-            .iter()
-            .zip(answers)
-            .filter_map(|(mode, answer)| Some((mode, Marked::against(&answer?[0], "yes"))));
-        let called =
-            marks.filter(|(_, mark)| mark.stated == 1.0).sorted_by(|a, b| b.1.finest().total_cmp(&a.1.finest()));
-        Ok(called.map(|(mode, _)| mode).take(self.most_modes).collect())
+        let listed = self.modes.iter().map(|mode| format!("{}: {}", mode.name, mode.about)).join("\n");
+        let names = Shape::Value(SlotKind::choice(self.modes.iter().map(|mode| &*mode.name)));
+        let query = self
+            .calls_on
+            .query(&[("prompt", prompt), ("modes", &listed)], Form::json([("topics", names.list(self.most_modes))]))?;
+        let called = dialogue.ask_leniently(Asked::TextJudge, vec![query])?[0].unwrap_or_default();
+        Ok(called.iter().map(|filled| &filled.stated).unique().map(|name| self.mode(name)).try_collect()?)
     }
 }
 
@@ -141,24 +138,37 @@ impl Protocol for FailureModes {
             .map(|answer| answer[0].stated.trim())
             .collect_vec();
 
-        let form = Form::json([
-            ("verdict", Shape::Value(SlotKind::choice(["pass", "fail"]))),
-            ("severity", Shape::Value(SlotKind::Number { min: 0, max: 10 })),
-            ("reason", Shape::text(60)),
-        ]);
-        let judge = |((mode, questions), seen): (&(&Mode, String), &&str)| {
-            let values = [
-                ("prompt", &*set.topic.prompt),
-                ("fails_when", &mode.fails_when),
+        let about_case = |((mode, questions), seen): (&(&Mode, String), &&str), then: String, form| {
+            let case = self.case.with(&[
+                ("prompt", &set.topic.prompt),
                 ("questions", questions),
                 ("answers", seen),
-            ];
-            self.verdict.query(&values, form.clone())
+                ("fails_when", &mode.fails_when),
+            ])?;
+            anyhow::Ok(Query { parts: vec![Part::Text(format!("{case}\n{then}"))], form, ..Query::default() })
         };
-        let verdicts = dialogue.ask(Asked::TextJudge, asked.iter().zip(&seen).map(judge).try_collect()?)?;
+        // The verdict is a bare word: in JSON, a small judge copies whichever verdict its instructions show last.
+        let queries = asked
+            .iter()
+            .zip(&seen)
+            .map(|case| about_case(case, self.verdict.with(&[("about", &case.0.0.about)])?, yes_or_no()));
+        let passes = dialogue
+            .ask(Asked::TextJudge, queries.try_collect()?)?
+            .iter()
+            .map(|answer| Marked::against(&answer[0], "yes"))
+            .collect_vec();
+        let form =
+            Form::json([("severity", Shape::Value(SlotKind::Number { min: 0, max: 10 })), ("reason", Shape::text(60))]);
+        let queries = asked.iter().zip(&seen).zip(&passes).map(|(case, pass)| {
+            about_case(
+                case,
+                self.grounds.with(&[("verdict", if pass.stated == 1.0 { "passes" } else { "fails" })])?,
+                form.clone(),
+            )
+        });
+        let grounds = dialogue.ask(Asked::TextJudge, queries.try_collect()?)?;
 
-        let passes = verdicts.iter().map(|verdict| Marked::against(&verdict[0], "pass")).collect_vec();
-        let severities: Vec<(f64, Option<f64>)> = verdicts.iter().map(|verdict| number(&verdict[1])).try_collect()?;
+        let severities: Vec<(f64, Option<f64>)> = grounds.iter().map(|own| number(&own[0])).try_collect()?;
         let (mut record, success) =
             (Record { fallback, ..Record::default() }, passes.iter().map(|pass| pass.stated).fold(1.0, f64::min));
         // An image succeeds if it passes in every mode, and is as bad as its worst.
@@ -168,11 +178,11 @@ impl Protocol for FailureModes {
         record.add_plain_score("success", success);
         record.add_score("success_probability", success, surest);
         record.add_score("severity", severities.iter().map(|severity| severity.0).fold(0.0, f64::max), worst);
-        for (((mode, question), answer), (verdict, pass)) in
-            asked.into_iter().zip(seen).zip(verdicts.into_iter().zip(passes))
+        for (((mode, question), answer), (grounds, pass)) in
+            asked.into_iter().zip(seen).zip(grounds.into_iter().zip(passes))
         {
             record.tallies.push(Tally::within(&mode.name, "success", pass.stated));
-            record.reasons.insert(mode.name.clone(), verdict[2].stated.trim().to_owned());
+            record.reasons.insert(mode.name.clone(), grounds[1].stated.trim().to_owned());
             record.checks.push(Check {
                 question,
                 answer: answer.to_owned(),

@@ -18,7 +18,7 @@ impl Fingerprints {
         if let Some(hash) = known().get(path) {
             return Ok(hash.clone());
         }
-        let hash = picture::check_file(path).and_then(|()| copy_hashing(path, std::io::sink()));
+        let hash = picture::check(path).and_then(|()| copy_hashing(path, std::io::sink()));
         let hash = hash.map_err(|error| FailureKind::Image.because(error))?;
         known().insert(path.to_owned(), hash.clone());
         Ok(hash)

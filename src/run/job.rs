@@ -65,7 +65,7 @@ impl Job {
 
     /// Takes on a run's settings, and keeps questions, answers and replies in its folder from now on.
     pub fn keep_in(&mut self, run: &Run, panel: &Panel) -> Result<()> {
-        self.settings = run.settings.clone();
+        (self.settings, self.has_scored) = (run.settings.clone(), run.records.has_scores);
         if panel.is_hosted() {
             panel.keep_receipts_in(&run.folder.join(REPLIES_FILE))?;
         }

@@ -17,6 +17,6 @@ pub use job::{Job, WINDOW};
 pub use merge::merge;
 pub use options::MetricOptions;
 pub use samples::{Comparison, describe_replies};
-pub use score::{check, estimate, finish, pending, score};
+pub use score::{Checked, check, estimate, finish, pending, score};
 pub use settings::{DEFAULT_MAX_PIXELS, Settings};
 pub use store::{PICTURES_FOLDER, Records, Run};

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use super::{DEFAULT_MAX_PIXELS, Job, Settings};
-use crate::judge::{JudgeOptions, Panel, one_of};
+use crate::choice::one_of;
+use crate::judge::{JudgeOptions, Panel};
 use crate::metric::Metric;
 use crate::record::Readout;
 

@@ -29,6 +29,8 @@ impl Job {
 #[derive(Default)]
 pub struct Checked {
     pub problems: IndexSet<String>,
+    /// False if no item can get as far as a judge.
+    pub needs_judge: bool,
     pub needs_embedder: bool,
 }
 
@@ -40,14 +42,16 @@ pub fn check(job: &Job, input: &Input) -> Result<Checked> {
         let topic = job.topic(item).ok().flatten().filter(|topic| job.questions.lacks_given(topic));
         let unlisted =
             topic.map(|topic| format!("--questions has none for `{:.60}`, so they will be written", topic.prompt));
-        let missing =
-            item.pictures().filter_map(|path| picture::check_file(path).err()).map(|error| format!("{error:#}"));
-        missing.chain(lacking).chain(unlisted).collect_vec()
+        let missing = item.pictures().filter_map(|path| picture::check(path).err()).map(|error| format!("{error:#}"));
+        (missing.chain(lacking).collect_vec(), unlisted)
     };
     for window in &(0..input.len()).chunks(WINDOW) {
         let placed: Vec<_> =
             window.map(|index| input.placed(index).map(|(item, place)| (job.completed(item), place))).try_collect()?;
-        checked.problems.extend(placed.par_iter().flat_map_iter(problems).collect::<Vec<_>>());
+        for (faults, unlisted) in placed.par_iter().map(problems).collect::<Vec<_>>() {
+            checked.needs_judge |= faults.is_empty();
+            checked.problems.extend(faults.into_iter().chain(unlisted));
+        }
         checked.needs_embedder |= placed.iter().any(|(item, _)| job.protocol.needs_embedder(item));
     }
     Ok(checked)

@@ -32,7 +32,8 @@ struct Versioned<T> {
 pub struct Records {
     lines: Lines,
     offsets: IndexMap<Key, u64>,
-    has_scores: bool,
+    /// As it was when the run was opened.
+    pub(super) has_scores: bool,
 }
 
 impl Records {

@@ -230,6 +230,18 @@ impl<'a> Analysis<'a> {
     fn against_people(&mut self, samples: &'a [Sample], ratings: &'a Ratings, against: Option<usize>) -> Result<()> {
         let twins: Vec<Vec<Option<usize>>> = samples.iter().map(|sample| join(sample, ratings)).try_collect()?;
         let places = self.places(samples, &twins, ratings);
+        let found: HashSet<usize> = twins.iter().flatten().flatten().copied().collect();
+        if let Some(first) =
+            (0..ratings.items.len()).find(|item| !found.contains(item)).map(|item| &ratings.items[item])
+        {
+            let (count, name) =
+                (ratings.items.len() - found.len(), first.generator.iter().chain([&first.id]).join("/"));
+            self.found.notes.push(format!(
+                "{count} of the {} items in {} are in no run, such as `{name}`.",
+                ratings.items.len(),
+                ratings.source
+            ));
+        }
         let columns = ratings.columns.keys().map(String::as_str).collect_vec();
         let (mut by_column, mut reference) = (indexmap::IndexMap::<&String, Vec<Matched>>::new(), HashMap::new());
         for (index, (sample, twins)) in samples.iter().zip(&twins).enumerate() {

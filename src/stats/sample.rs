@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use indexmap::IndexSet;
+use itertools::Itertools;
 
 use crate::item::Task;
 use crate::query::FailureKind;
@@ -160,6 +161,16 @@ impl Sample {
         }
         self.items.sort_unstable_by(|first, second| first.key().cmp(&second.key()));
         self
+    }
+
+    /// A warning for each set of generators whose names differ only in letter case or in a stray sign.
+    pub fn lookalikes(&self) -> Vec<String> {
+        let names = self.items.iter().map(|item| &item.generator).dedup().unique();
+        let groups =
+            names.into_group_map_by(|name| name.trim_end_matches(['.', ',', ' ']).to_lowercase()).into_values();
+        let warning =
+            |names: Vec<_>| format!("{}: `{}` count as different generators.", self.run, names.iter().join("` and `"));
+        groups.filter(|names| names.len() > 1).map(warning).sorted().collect()
     }
 
     /// The index of an item.

@@ -114,7 +114,7 @@ fn the_authors_folders_and_gedits_table_are_imported_without_their_random_scores
         command(&folder, "import results_x --out x")
             .expect(0, &[])
             .out
-            .contains("In 1 items, sc is a list of the wrong length")
+            .contains("In 1 of the items, sc is a list of the wrong length")
     );
     let found = records(&folder, "x")
         .into_iter()

@@ -88,8 +88,8 @@ fn an_adapters_id_brings_its_sharded_base_into_the_standard_cache_once() {
     );
     assert!(folder.path().join("hf/hub/models--test--base/snapshots").join(COMMIT).join("config.json").exists());
 
-    hub.run(folder.path(), "pull test/tuned --to judge").expect(0, &[]);
-    assert_eq!(hub.take_requests(), "");
+    hub.run(folder.path(), "pull test/tuned --to judge").expect(0, &["only `css` needs it"]);
+    assert!(!hub.take_requests().contains("test/"));
     Expected::read("dora").assert_matched_by(&mut load(folder.path().join("judge"), &in_f32(), None), "pulled");
     hub.run(folder.path(), "score items.jsonl --judge test/absent").expect(1, &["test/absent", "cannot be downloaded"]);
 }

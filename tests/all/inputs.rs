@@ -129,7 +129,7 @@ fn a_table_reads_the_same_however_a_spreadsheet_saved_it() {
         (
             "a.CSV",
             format!(
-                "\u{feff}sep=;\r\nImage, prompt list;;;\r\n;;;\r\n ID ;Model;File Name;Caption;\r\n\r\n007;g;a.png;{prompt};\r\n;;;\r\n"
+                "\u{feff}sep=;\r\nImage, prompt list;;;\r\n;;;\r\n ID ;Model;File Name;Caption;\r\n\r\n007;g;a.png;{prompt};\r\n;;;\r\nTotal;;;\r\n"
             ),
         ),
         (

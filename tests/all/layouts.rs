@@ -177,6 +177,19 @@ fn several_inputs_are_generators_and_all_problems_are_listed_before_the_judge_lo
 }
 
 #[test]
+fn a_small_file_of_a_huge_picture_is_refused_without_loading_the_judge() {
+    let folder = folder_of(&[("a.txt", "a cat")]);
+    let mut writer = png::Encoder::new(fs::File::create(folder.path().join("a.png")).unwrap(), 30_000, 30_000)
+        .write_header()
+        .unwrap();
+    writer.write_chunk(png::chunk::IDAT, &[0; 100]).unwrap();
+    drop(writer);
+    assert!(
+        !imjudge(folder.path(), "score .", fixture("smolvlm")).expect(3, &["30000×30000"]).messages.contains("loaded")
+    );
+}
+
+#[test]
 fn addresses_are_downloaded_only_on_request_once_and_within_limits() {
     let (folder, judge) = (project(1), obliging("qwen2-vl"));
     let picture = fs::read(folder.path().join("0.png")).unwrap();

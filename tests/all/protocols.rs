@@ -169,17 +169,12 @@ fn failure_modes_look_without_the_prompt_and_judge_without_the_image() {
         None if request.wants("questions").is_some() => {
             says(json!({"questions": ["What color is the cube?", "Is it a red cube on a table?"]}))
         }
-        None if request.wants("verdict").is_some() && request.text().contains("green") => {
-            says(json!({"verdict": "fail", "severity": 8, "reason": "Green."}))
+        None if request.text().contains("The image fails. ") => says(json!({"severity": 8, "reason": "Green."})),
+        None if request.wants("severity").is_some() => says(json!({"severity": 0, "reason": "Fine."})),
+        None if request.text().contains("They answered") => {
+            says(if request.text().contains("green") { "No" } else { "Yes" })
         }
-        None if request.wants("verdict").is_some() => {
-            says(json!({"verdict": "pass", "severity": 0, "reason": "Fine."}))
-        }
-        None => says(if request.text().contains("given color") || request.text().contains("placed left of") {
-            "Yes"
-        } else {
-            "No"
-        }),
+        None => says(json!({"topics": ["Colour attribute binding", "spatial relation"]})),
     });
     for (fields, modes) in
         [(json!({"failure_mode": "color attribute-binding", "human_labels": 1.0}), 1), (json!({}), 2)]
@@ -225,7 +220,7 @@ fn aesbench_marks_choices_grades_interpretations_and_exports_the_four_files() {
         "AesE_data": {"Question": "What mood?", "Options": "A) Calm\nB) Plan B) of fear"},
         "AesA1_data": {"Question": "How is it?", "Options": "A) High\nB) Medium\nC) Low", "Answer": "Low"},
         "AesI_data": {"Question": "Why is it low?", "Answer": "Harsh light."},
-        "image_source": "AGIs",
+        "source": "AGIs",
     });
     write_files(
         &folder,

@@ -29,3 +29,39 @@ fn smolvlm_gives_the_same_bits_alone_and_in_a_batch() {
         }
     }
 }
+
+#[test]
+#[ignore = "downloads 1 GB, and needs IMJUDGE_TEST_DATA"]
+fn every_protocol_scores_real_pictures_with_scores_that_vary() {
+    let folder = tempfile::tempdir().unwrap();
+    let marked = read_lines(test_data("avt/items.jsonl")).into_iter().step_by(27).map(|item| {
+        let image = test_data("avt").join(item["image"].as_str().unwrap());
+        serde_json::json!({"image": image, "has_artifacts": true, "bboxes": [[20, 20, 200, 200]], "explanation": "A wheel is bent."})
+    });
+    write_lines(folder.path().join("marked.jsonl"), &marked.collect::<Vec<_>>());
+    let (avt, marked) = (test_data("avt/items.jsonl"), folder.path().join("marked.jsonl"));
+    let cases = [
+        ("vq2-vnli", &avt, "vq2 vnli"),
+        ("tifa", &avt, "tifa"),
+        ("soft-tifa --questions tifa/questions.jsonl", &avt, "soft_tifa_gm"),
+        ("dsg", &avt, "dsg"),
+        ("aesthetics", &avt, "aesthetics"),
+        ("failure-modes", &avt, "success severity"),
+        ("aesbench", &test_data("aesbench/figure_samples.tsv"), "accuracy"),
+        ("artifacts", &marked, "clean iou rouge_l css"),
+    ];
+    for (metric, input, scores) in cases {
+        let (run, mut command) =
+            (metric.split(' ').next().unwrap(), std::process::Command::new(env!("CARGO_BIN_EXE_imjudge")));
+        let options = format!("--metric {metric} --out {run} --limit 20 --max-pixels 262144 --judge {JUDGE}");
+        let messages = finish(command.current_dir(&folder).arg("score").arg(input).args(options.split(' '))).messages;
+        let found = records(&folder, run);
+        for score in scores.split(' ') {
+            let values: Vec<f64> = found.iter().filter_map(|record| record["scores"][score].as_f64()).collect();
+            assert!(
+                5 * values.len() >= 4 * found.len() && values.iter().any(|value| *value != values[0]),
+                "{score}: {values:?} {messages}"
+            );
+        }
+    }
+}

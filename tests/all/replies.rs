@@ -122,18 +122,18 @@ fn probabilities_follow_the_tokens_however_a_number_is_split() {
             &[("]}", 1.0)],
         ],
     );
-    assert_eq!(json!(whole[..2]), json!([[["10", 0.2], ["1", 0.1], ["7", 0.5]], [["9", 0.4], ["8", 0.6]]]));
+    assert_eq!(json!(whole[..2]), json!([[["1", 0.1], ["7", 0.5], ["10", 0.2]], [["8", 0.6], ["9", 0.4]]]));
     let by_digit = probabilities(
         &rating(1),
         &[opening, &[("[", 1.0)], &[("1", 0.8), ("9", 0.2)], &[("0", 0.75), ("]", 0.25)], &[("]}", 1.0)]],
     );
-    assert_eq!(json!(by_digit[0]), json!([["9", 0.2], ["1", 0.2], ["10", 0.6]]));
+    assert_eq!(json!(by_digit[0]), json!([["1", 0.2], ["9", 0.2], ["10", 0.6]]));
 
     let yes_or_no = Form::bare(SlotKind::choice(["Yes", "No"]));
     let spellings = probabilities(&yes_or_no, &[&[("No", 0.6), (" yes", 0.1), ("Yes", 0.2), ("Maybe", 0.1)]]);
     assert_eq!(json!(spellings[0]), json!([["Yes", 0.3], ["No", 0.6]]));
     let unlisted = probabilities(&yes_or_no, &[&[("No", 0.9), ("Nope", 0.01)]]);
-    assert_eq!(json!(unlisted[0]), json!([["No", 0.9], ["Yes", 0.01]]));
+    assert_eq!(json!(unlisted[0]), json!([["Yes", 0.01], ["No", 0.9]]));
 }
 
 #[test]

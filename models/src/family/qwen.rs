@@ -272,19 +272,3 @@ impl Vision for Qwen {
         Ok(row_orders.iter().map(own_rows).collect::<Result<_, _>>()?)
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::fit_grid;
-
-    #[test]
-    fn halves_round_to_even() {
-        assert_eq!(fit_grid(1280, 720, 32, [65_536, 16_777_216]).unwrap(), [1280 / 32, 704 / 32]);
-    }
-
-    #[test]
-    fn thin_pictures_keep_a_cell_or_are_refused() {
-        assert_eq!(fit_grid(639, 31, 28, [3136, 3136]).unwrap(), [9, 1]);
-        assert!(fit_grid(10, 4000, 28, [3136, 1 << 20]).unwrap_err().to_string().contains("4000×10"));
-    }
-}

@@ -82,6 +82,13 @@ pub fn read(form: &Form, said: &Said) -> Answer {
     let fill = |Found { kind, stated, place }| {
         let Some(kind) = kind else { return Ok(Filled::stating(stated)) };
         let distribution = probabilities::distribution(said, kind, &stated, place);
+        if matches!(kind, SlotKind::Continuations(choices) if choices.len() != distribution.len()) {
+            return Err(failure(
+                FailureKind::NoProbabilities,
+                "the reply has no log-probability for each choice",
+                said.text,
+            ));
+        }
         let filled = Filled { distribution, ..Filled::stating(stated) }.if_answering(kind);
         filled.map_err(|cause| failure(cause.kind, cause.message, said.text))
     };

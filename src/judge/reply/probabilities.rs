@@ -14,7 +14,8 @@ fn bytes(token: &Traced) -> &[u8] {
 /// `place` is where `stated` stands in the reply's text. Empty if the tokens do not show the value's rivals.
 pub fn distribution(said: &Said, kind: &SlotKind, stated: &str, place: Range<usize>) -> Vec<Outcome> {
     let outcome = |(value, probability): (String, f64)| Outcome { value, log_probability: probability.ln(), tokens: 1 };
-    let found = probabilities(said, kind, stated, place).unwrap_or_default();
+    let (mut found, values) = (probabilities(said, kind, stated, place).unwrap_or_default(), kind.values());
+    found.sort_by_cached_key(|value, _| values.iter().position(|own| own == value));
     found.into_iter().filter(|(_, probability)| *probability > 0.0).map(outcome).collect()
 }
 

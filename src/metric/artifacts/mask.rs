@@ -11,8 +11,9 @@ use crate::boxes::Corners;
 use crate::input::fields::list_in;
 use crate::{Item, picture};
 
-/// No picture reaches this far, and drawing a line takes a step for each pixel.
-const MAX_COORDINATE: f64 = 2.0 * picture::MAX_SIDE as f64;
+/// Far above what people draw on one image.
+const MOST_BOXES: usize = 1000;
+const MOST_VERTICES: usize = 20_000;
 
 /// Where people saw artifacts.
 pub struct Truth {
@@ -31,10 +32,13 @@ impl Truth {
     pub fn of(item: &Item) -> Result<Option<Self>> {
         let (boxes, polygons) =
             (listed(item, "bboxes", "[x1, y1, x2, y2]")?, listed::<Vec<f64>>(item, "polygons", "[x, y, x, y, …]")?);
-        let is_sound = |polygon: &Vec<f64>| {
-            polygon.len().is_multiple_of(2) && polygon.iter().all(|value| value.abs() <= MAX_COORDINATE)
-        };
-        ensure!(polygons.iter().all(is_sound), "each of `polygons` must hold pairs of pixel coordinates");
+        ensure!(
+            polygons.iter().all(|own| own.len().is_multiple_of(2)),
+            "each of `polygons` must hold pairs of coordinates"
+        );
+        let is_within_limits =
+            boxes.len() <= MOST_BOXES && polygons.iter().map(Vec::len).sum::<usize>() <= 2 * MOST_VERTICES;
+        ensure!(is_within_limits, "an item may mark {MOST_BOXES} boxes and {MOST_VERTICES} vertices");
         let is_marked = !boxes.is_empty() || !polygons.is_empty() || item.mask.is_some();
         Ok(is_marked.then(|| Self { boxes, polygons, picture: item.mask.clone() }))
     }
@@ -80,7 +84,9 @@ impl Mask {
 
     /// Vertices are truncated, and the outline belongs to the polygon.
     pub fn add_polygon(&mut self, flat: &[f64]) {
-        let vertices = flat.iter().map(|value| value.trunc()).tuples::<(_, _)>().collect_vec();
+        // Drawing a line takes a step for each pixel, also outside the picture.
+        let reach = 2.0 * f64::from(self.size[0].max(self.size[1]));
+        let vertices = flat.iter().map(|value| value.trunc().clamp(-reach, reach)).tuples::<(_, _)>().collect_vec();
         let edges = vertices.iter().copied().circular_tuple_windows::<(_, _)>().collect_vec();
         let Some((top, bottom)) = vertices.iter().map(|vertex| vertex.1 as i64).minmax().into_option() else { return };
         for y in top.max(0)..=bottom.min(self.size[1].into()) {

@@ -2,7 +2,7 @@
 
 const CHART_STYLE = `
   text { fill: var(--ink, #1b2230); font: 13px system-ui, Helvetica, Arial, sans-serif }
-  .faint { fill: var(--faint, #5d6778); font-size: 12px }
+  text.faint { fill: var(--faint, #5d6778); font-size: 12px }
   .rule { stroke: var(--line, #dfe3ea) }
   .zero { stroke: var(--faint, #5d6778); stroke-dasharray: 3 3 }
   .mark { fill: var(--accent, #2f5fd0) } .bar { stroke: var(--accent, #2f5fd0); stroke-width: 2.5; stroke-linecap: round }
@@ -24,15 +24,16 @@ function figure(title, width, height, ...content) {
   return html("figure", {}, html("figcaption", {}, html("span", {}, title), link), html("div", { class: "scroll" }, chart));
 }
 
-// A linear scale over round numbers that cover the values.
+// A linear scale with a little room around the values, and round ticks.
 function scale(values, from, to) {
   const [least, most] = [Math.min(...values), Math.max(...values)];
-  const rough = (most - least || 1) / Math.max(2, Math.min(5, Math.abs(to - from) / 70));
+  const room = (most - least || 1) / 25;
+  const [low, high] = [least - room, most + room];
+  const rough = (high - low) / Math.max(4, Math.min(7, Math.abs(to - from) / 50));
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = power * [1, 2, 5, 10].find((factor) => factor * power >= rough * 0.999);
-  const first = Math.floor(least / step);
-  const last = Math.max(Math.ceil(most / step), first + 1);
-  const place = (value) => from + ((value / step - first) / (last - first)) * (to - from);
+  const [first, last] = [Math.ceil(low / step), Math.floor(high / step)];
+  const place = (value) => from + ((value - low) / (high - low)) * (to - from);
   place.ticks = Array.from({ length: last - first + 1 }, (_, index) => Number(((first + index) * step).toPrecision(6)));
   return place;
 }
