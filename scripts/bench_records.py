@@ -127,11 +127,11 @@ def scale(harness: Harness) -> None:
             note=f"{finished.peak_megabytes:.0f} MB at most",
         )
 
-    path, random = harness.new(".parquet"), np.random.default_rng(0)
+    path, random, jpeg = harness.new(".parquet"), np.random.default_rng(0), Path(pictures[0]).read_bytes()
     schema = pa.schema([("image", pa.struct([("bytes", pa.binary()), ("path", pa.string())])), ("text", pa.string())])
     with pq.ParquetWriter(path, schema) as writer:
         for group in range(15):
-            images = [{"bytes": random.bytes(1 << 20), "path": f"{group}-{index}.png"} for index in range(100)]
+            images = [{"bytes": jpeg + random.bytes(1 << 20), "path": f"{group}-{index}.jpg"} for index in range(100)]
             writer.write_table(pa.table({"image": images, "text": ["a fox"] * 100}, schema))
     finished = harness.run(path, harness.new(), program="examples/scale")
     show(

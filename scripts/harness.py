@@ -2,7 +2,6 @@
 
 import base64
 import json
-import os
 import re
 import subprocess
 import sys
@@ -84,13 +83,14 @@ class Harness:
     def run(self, *words: object, program: str = "imjudge") -> Finished:
         with tempfile.TemporaryFile("w+") as messages:
             start = time.perf_counter()
-            child = subprocess.Popen(
-                [self.binaries / program, *map(str, words)], stdout=subprocess.DEVNULL, stderr=messages
-            )
-            _, status, usage = os.wait4(child.pid, 0)
+            # A child of this process would inherit its peak of memory.
+            command = [str(word) for word in ("time", "--quiet", "--format=%M", self.binaries / program, *words)]
+            status = subprocess.call(command, stdout=subprocess.DEVNULL, stderr=messages)
+            seconds = time.perf_counter() - start
             messages.seek(0)
-            finished = Finished(time.perf_counter() - start, usage.ru_maxrss / 1024, messages.read())
-        if os.waitstatus_to_exitcode(status) not in (0, 3):
+            *lines, kilobytes = messages
+        finished = Finished(seconds, int(kilobytes) / 1024, "".join(lines))
+        if status not in (0, 3):
             sys.exit(f"{words} failed:\n{finished.messages}")
         return finished
 

@@ -11,6 +11,7 @@ use crate::query::{Extra, Failure, FailureKind, Filled, Form, Outcome, Query, Sl
 
 /// A number has ended at any of these. Which one follows is for the form to say, so all count towards the value.
 const NUMBER_ENDS: [&str; 4] = [",", "]", "],", "]}"];
+const USUAL_GROWTH: usize = 96;
 
 /// What the model said to a probe.
 pub enum Reading {
@@ -77,13 +78,14 @@ impl Reply {
         self.sampler.is_some() || matches!(self.extra, Extra::Trace { rivals: 1.. })
     }
 
-    /// Roughly the most slots of the pool that the reply will take beyond its probe's.
+    /// Roughly the slots of the pool that the reply will yet take. Most texts end long before their limit, and to keep
+    /// room for all of it would leave few replies to share each pass over the weights.
     pub fn growth(&self) -> usize {
         let to_come = self.form.required()[self.filled.len()..].iter().map(|slot| match slot.kind {
             SlotKind::Text { max_tokens } => max_tokens,
             _ => 16,
         });
-        to_come.sum::<usize>().min(512).saturating_sub(self.written.len())
+        to_come.sum::<usize>().saturating_sub(self.written.len()).min(USUAL_GROWTH)
     }
 
     /// Takes the model's word on the probe. Returns the filled slots if that completes the form.

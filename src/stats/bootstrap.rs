@@ -8,7 +8,7 @@ use rand_chacha::ChaCha8Rng;
 use rayon::prelude::*;
 
 /// More prompts than this are dealt at random into so many bundles. That gives the same interval at a fixed cost.
-const MOST_CLUSTERS: usize = 4096;
+const MOST_CLUSTERS: usize = 2048;
 
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub struct Bootstrap {

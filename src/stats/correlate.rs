@@ -4,7 +4,7 @@ use std::collections::BinaryHeap;
 
 use itertools::Itertools;
 
-/// The calibration of ties visits at most so many items in all. Up to several thousand items, it needs fewer.
+/// The calibration of ties visits at most so many cells in all. Up to several thousand, it needs fewer.
 const CALIBRATION_VISITS: usize = 40_000_000;
 
 pub const STATISTICS: [&str; 6] =
@@ -23,17 +23,29 @@ pub fn spearman(pairs: &[(f64, f64)]) -> Option<f64> {
         .filter(|value| value.is_finite())
 }
 
-struct Point {
+/// The points that have one score and one rating. Ratings have few values, so people's ratings fall into few cells.
+#[derive(Clone, Copy)]
+struct Cell {
     x: f64,
     /// The place of its y among the distinct ones.
-    level: u32,
-    cluster: u32,
+    level: usize,
+    /// The number of its points, or their weight in a resample.
+    weight: f64,
 }
 
 /// Scores (x) with ratings (y), in the order of x.
 pub struct Series {
-    points: Vec<Point>,
+    cells: Vec<Cell>,
+    /// Each point's cluster, cell by cell.
+    clusters: Vec<u32>,
     levels: Vec<f64>,
+}
+
+/// The cells that a resample holds.
+struct Drawn {
+    cells: Vec<Cell>,
+    /// The sum of the squares of the points' weights.
+    squares: f64,
 }
 
 /// Weighted counts of pairs, where scores at most some threshold apart count as tied.
@@ -49,25 +61,27 @@ impl Series {
     /// Each point is x, y and its cluster.
     pub fn new(points: &[(f64, f64, u32)]) -> Self {
         let levels = points.iter().map(|point| point.1 + 0.0).sorted_unstable_by(f64::total_cmp).dedup().collect_vec();
-        let point = |&(x, y, cluster): &(f64, f64, u32)| Point {
-            x,
-            level: levels.partition_point(|level| *level < y) as u32,
-            cluster,
-        };
-        Self { points: points.iter().map(point).sorted_by(|a, b| a.x.total_cmp(&b.x)).collect(), levels }
+        let placed = points.iter().map(|&(x, y, cluster)| (x, levels.partition_point(|level| *level < y), cluster));
+        let placed = placed.sorted_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1))).collect_vec();
+        let cells = placed.iter().map(|&(x, level, _)| (x, level)).dedup_with_count();
+        Self {
+            cells: cells.map(|(count, (x, level))| Cell { x, level, weight: count as f64 }).collect(),
+            clusters: placed.iter().map(|point| point.2).collect(),
+            levels,
+        }
     }
 
     pub fn has_one_score(&self) -> bool {
-        self.points.first().map(|point| point.x) == self.points.last().map(|point| point.x)
+        self.cells.first().map(|cell| cell.x) == self.cells.last().map(|cell| cell.x)
     }
 
     /// In the order of [`STATISTICS`]. NaN where undefined.
     pub fn figures(&self, weights: &[f64], threshold: f64) -> [f64; 6] {
         let drawn = self.drawn(weights);
-        let (mut by_level, mut total, mut squares, mut sum_x) = (vec![0.0; self.levels.len()], 0.0, 0.0, 0.0);
-        for &(x, level, weight) in &drawn {
+        let (mut by_level, mut total, mut sum_x) = (vec![0.0; self.levels.len()], 0.0, 0.0);
+        for &Cell { x, level, weight } in &drawn.cells {
             by_level[level] += weight;
-            (total, squares, sum_x) = (total + weight, squares + weight * weight, sum_x + weight * x);
+            (total, sum_x) = (total + weight, sum_x + weight * x);
         }
         let (mean_x, mean_y) =
             (sum_x / total, by_level.iter().zip(&self.levels).map(|(weight, y)| weight * y).sum::<f64>() / total);
@@ -79,11 +93,11 @@ impl Series {
         let accumulate = |sums: &mut [f64; 3], weight: f64, x: f64, y: f64| {
             *sums = [sums[0] + weight * x * y, sums[1] + weight * x * x, sums[2] + weight * y * y]
         };
-        for run in drawn.chunk_by(|a, b| a.0 == b.0) {
-            let together = run.iter().map(|point| point.2).sum::<f64>();
+        for run in drawn.cells.chunk_by(|a, b| a.x == b.x) {
+            let together = run.iter().map(|cell| cell.weight).sum::<f64>();
             let rank = mid_rank(&mut below, together);
             tied_x += together * together;
-            for &(x, level, weight) in run {
+            for &Cell { x, level, weight } in run {
                 accumulate(&mut of_ranks, weight, rank, ranks[level]);
                 accumulate(&mut of_values, weight, x - mean_x, self.levels[level] - mean_y);
             }
@@ -93,54 +107,55 @@ impl Series {
         let (plain, tied_y) = (self.pairs(&drawn, 0.0), by_level.iter().map(|weight| weight * weight).sum::<f64>());
         let calibrated = if threshold > 0.0 { self.pairs(&drawn, threshold) } else { plain };
         // An item that was drawn twice makes no pair with itself.
-        let count = (total * total - squares) / 2.0;
+        let count = (total * total - drawn.squares) / 2.0;
         [
             spearman,
             if spearman.is_nan() { spearman } else { correlation(of_values) },
             correlation([2.0 * (plain.concordant - plain.discordant), total * total - tied_x, total * total - tied_y]),
             (calibrated.concordant + calibrated.tied) / count,
             (plain.concordant + plain.tied) / count,
-            (tied_x - squares) / 2.0 / count,
+            (tied_x - drawn.squares) / 2.0 / count,
         ]
     }
 
-    /// Score, level and weight of the points that a resample holds.
-    fn drawn(&self, weights: &[f64]) -> Vec<(f64, usize, f64)> {
-        let (mut drawn, mut count) = (vec![(0.0, 0, 0.0); self.points.len()], 0);
-        // Without a branch: whether a point was drawn cannot be predicted.
-        for point in &self.points {
-            drawn[count] = (point.x, point.level as usize, weights[point.cluster as usize]);
-            count += usize::from(drawn[count].2 > 0.0);
+    fn drawn(&self, weights: &[f64]) -> Drawn {
+        let (mut cells, mut count, mut squares) = (self.cells.clone(), 0, 0.0);
+        let mut of_points = self.clusters.iter().map(|&cluster| weights[cluster as usize]);
+        for cell in &self.cells {
+            let mut weight = 0.0;
+            for own in of_points.by_ref().take(cell.weight as usize) {
+                (weight, squares) = (weight + own, squares + own * own);
+            }
+            // Without a branch: whether a point was drawn cannot be predicted.
+            cells[count] = Cell { weight, ..*cell };
+            count += usize::from(weight > 0.0);
         }
-        drawn.truncate(count);
-        drawn
+        cells.truncate(count);
+        Drawn { cells, squares }
     }
 
-    /// One sweep. Points that have fallen more than `threshold` behind go into a Fenwick tree over the levels.
-    fn pairs(&self, drawn: &[(f64, usize, f64)], threshold: f64) -> Pairs {
-        let (mut tree, mut near, mut far) =
-            (vec![0.0; self.levels.len() + 1], vec![0.0; self.levels.len()], vec![0.0; self.levels.len()]);
-        let (mut pairs, mut behind, mut far_total) = (Pairs::default(), 0, 0.0);
-        for &(x, level, weight) in drawn {
-            while let (earlier, own, weight) = drawn[behind]
-                && x - earlier > threshold
+    /// One sweep. Cells that have fallen more than `threshold` behind go into a tree of sums over the levels.
+    fn pairs(&self, drawn: &Drawn, threshold: f64) -> Pairs {
+        // Every leaf is at one depth, so that the walks hold no branch to mispredict.
+        let leaves = self.levels.len().next_power_of_two();
+        let above = |level: usize| (0..leaves.ilog2()).map(move |height| (leaves + level) >> height);
+        let (mut far, mut near) = (vec![0.0; 2 * leaves], vec![0.0; leaves]);
+        let (mut pairs, mut behind) = (Pairs { tied: -drawn.squares / 2.0, ..Pairs::default() }, 0);
+        for &Cell { x, level, weight } in &drawn.cells {
+            while let earlier = drawn.cells[behind]
+                && x - earlier.x > threshold
             {
-                (near[own], far[own], far_total, behind) =
-                    (near[own] - weight, far[own] + weight, far_total + weight, behind + 1);
-                let mut node = own + 1;
-                while node < tree.len() {
-                    tree[node] += weight;
-                    node += node & node.wrapping_neg();
-                }
+                above(earlier.level).for_each(|node| far[node] += earlier.weight);
+                near[earlier.level] -= earlier.weight;
+                behind += 1;
             }
-            let (mut lower, mut node) = (0.0, level);
-            while node > 0 {
-                lower += tree[node];
-                node &= node - 1;
-            }
+            // A right child's sibling holds lower levels, and a left child's holds higher ones.
+            let (mut lower, mut other) = (0.0, 0.0);
+            above(level)
+                .for_each(|node| (lower, other) = (lower + far[node ^ 1] * (node & 1) as f64, other + far[node ^ 1]));
             pairs.concordant += weight * lower;
-            pairs.discordant += weight * (far_total - lower - far[level]);
-            pairs.tied += weight * near[level];
+            pairs.discordant += weight * (other - lower);
+            pairs.tied += weight * (near[level] + weight / 2.0);
             near[level] += weight;
         }
         pairs
@@ -149,10 +164,10 @@ impl Series {
     /// Of the differences between scores, the largest up to `threshold` and the smallest above it.
     fn differences_around(&self, threshold: f64) -> [f64; 2] {
         let (mut around, mut behind) = ([0.0, f64::INFINITY], 0);
-        for point in &self.points {
-            behind += self.points[behind..].iter().take_while(|earlier| point.x - earlier.x > threshold).count();
-            let beyond = behind.checked_sub(1).map_or(f64::INFINITY, |last| point.x - self.points[last].x);
-            around = [f64::max(around[0], point.x - self.points[behind].x), around[1].min(beyond)];
+        for cell in &self.cells {
+            behind += self.cells[behind..].iter().take_while(|earlier| cell.x - earlier.x > threshold).count();
+            let beyond = behind.checked_sub(1).map_or(f64::INFINITY, |last| cell.x - self.cells[last].x);
+            around = [f64::max(around[0], cell.x - self.cells[behind].x), around[1].min(beyond)];
         }
         around
     }
@@ -177,7 +192,7 @@ pub fn calibrate(series: &[(&Series, f64)], weights: &[f64]) -> f64 {
             Tried { threshold: 0.0, next: f64::INFINITY, tied: 0.0, concordant: 0.0 },
             |sum, ((series, share), drawn)| {
                 let (pairs, [below, above]) = (series.pairs(drawn, threshold), series.differences_around(threshold));
-                let scale = share * 2.0 / (drawn.len() * (drawn.len() - 1)) as f64;
+                let scale = share * 2.0 / (series.clusters.len() * (series.clusters.len() - 1)) as f64;
                 Tried {
                     threshold: sum.threshold.max(below),
                     next: sum.next.min(above),
@@ -194,7 +209,7 @@ pub fn calibrate(series: &[(&Series, f64)], weights: &[f64]) -> f64 {
     };
     let mut best = tried[usize::from(beats(tried[1].tied, tried[1].threshold, &tried[0]))];
     let mut open = BinaryHeap::from([(u64::MAX, 0, 1)]);
-    let most_tries = 64 + CALIBRATION_VISITS / drawn.iter().map(Vec::len).sum::<usize>().max(1);
+    let most_tries = 64 + CALIBRATION_VISITS / drawn.iter().map(|own| own.cells.len()).sum::<usize>().max(1);
     while let Some((_, low, high)) = open.pop().filter(|_| tried.len() < most_tries) {
         let (from, to) = (tried[low], tried[high]);
         if from.next >= to.threshold || !beats(to.tied + from.concordant, from.next, &best) {

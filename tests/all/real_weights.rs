@@ -46,7 +46,7 @@ fn every_protocol_scores_real_pictures_with_scores_that_vary() {
         ("soft-tifa --questions tifa/questions.jsonl", &avt, "soft_tifa_gm"),
         ("dsg", &avt, "dsg"),
         ("aesthetics", &avt, "aesthetics"),
-        ("failure-modes", &avt, "success severity"),
+        ("failure-modes", &avt, "success_probability severity"),
         ("aesbench", &test_data("aesbench/figure_samples.tsv"), "accuracy"),
         ("artifacts", &marked, "clean iou rouge_l css"),
     ];

@@ -11,7 +11,7 @@ use anyhow::Result;
 use candle_core::Tensor;
 use rayon::prelude::*;
 
-use super::buffer::{Disjoint, Words, filled_tensor};
+use super::buffer::{Disjoint, Words, filled_tensor, prefetch};
 use super::heads::{HeadReader, MAX_HEAD_SIZE};
 use super::math::exp2;
 use super::simd::{MAX_LANES, MAX_VECTORS, Simd};
@@ -22,6 +22,7 @@ use crate::{Attention, Cache, Heads, Plan, Qkv, Run};
 /// Keys per block. Blocks count from the start of the sequence, however it was cut into runs.
 const KEY_BLOCK: usize = 16 * TILE_ROWS;
 const PAGE_SLOTS: usize = 64;
+const GATHER_AHEAD: usize = 16;
 const MAX_PANEL: usize = MAX_LANES * MAX_VECTORS;
 
 /// Keys and values as `[page][head][slot][key, value]`. A head's entries lie together, and memory is touched only as
@@ -130,7 +131,12 @@ impl<S: Simd, F: Float> Pool<S, F> {
         let mut keys = Vec::with_capacity(slots.len() * words);
         let mut values = Vec::with_capacity(slots.len().div_ceil(F::PER_WORD) * size);
         let entry = |slot| self.words[self.entry(head, slot)..][..2 * words].split_at(words);
+        // Replies that are written together take slots in turns, in an order that the processor cannot foresee.
+        let mut upcoming = slots.iter().skip(GATHER_AHEAD);
         for together in slots.chunks(F::PER_WORD) {
+            for &slot in upcoming.by_ref().take(F::PER_WORD) {
+                self.words[self.entry(head, slot)..][..2 * words].chunks(16).for_each(|line| prefetch(line.as_ptr()));
+            }
             let (key, value) = entry(together[0]);
             keys.extend_from_slice(key);
             if F::PER_WORD == 1 {
