@@ -45,7 +45,7 @@ class Finished:
 
     def judging(self) -> tuple[float, int]:
         """The seconds without loading, and the tokens that were computed."""
-        found = re.search(r"items in ([\d.]+) s; (\d+) of (\d+) tokens", self.messages)
+        found = re.search(r"items? in ([\d.]+) s; (\d+) of (\d+) tokens", self.messages)
         assert found, self.messages
         return float(found[1]), int(found[3]) - int(found[2])
 

@@ -37,7 +37,9 @@ def time_imjudge(binary: Path, options: list[str], requests: list[Json], folder:
     done = subprocess.run(
         [binary, "ask", folder / "requests.jsonl", *options], capture_output=True, text=True, check=False
     )
-    summary = re.search(r"with (.*), in .*requests in ([\d.]+) s; (\d+) of (\d+) tokens reused", done.stderr, re.DOTALL)
+    summary = re.search(
+        r"with (.*), in .*requests? in ([\d.]+) s; (\d+) of (\d+) tokens reused", done.stderr, re.DOTALL
+    )
     if done.returncode or not summary:
         sys.exit(f"imjudge failed:\n{done.stderr}{done.stdout[:1000]}")
     print(*re.findall("^warning.*\n", done.stderr, re.MULTILINE), end="", file=sys.stderr)

@@ -4,6 +4,7 @@ use anyhow::Result;
 use indexmap::IndexMap;
 
 use crate::judge::{JudgeOptions, Panel};
+use crate::question::QuestionSet;
 use crate::run::{DEFAULT_MAX_PIXELS, Job, MetricOptions, Settings};
 use crate::{Item, Record, hash};
 
@@ -57,6 +58,20 @@ impl Scorer {
     /// What a run of this metric's records is to record.
     pub fn settings(&mut self, metric: &MetricOptions) -> Result<Settings> {
         Ok(self.job(metric)?.0.settings.clone())
+    }
+
+    /// The questions that the metric has written about these items' prompts, or was given.
+    pub fn questions<'a>(
+        &mut self,
+        metric: &MetricOptions,
+        items: impl Iterator<Item = &'a Item>,
+    ) -> Result<Vec<QuestionSet>> {
+        Ok(self.job(metric)?.0.questions_of(items))
+    }
+
+    /// From now on, the metric asks these in place of writing its own.
+    pub fn adopt_questions(&mut self, metric: &MetricOptions, sets: Vec<QuestionSet>) -> Result<()> {
+        self.job(metric).map(|(job, _)| job.questions.adopt(sets))
     }
 
     /// The fingerprint that the item's record would have. `None` if it cannot be judged.

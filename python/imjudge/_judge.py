@@ -16,9 +16,11 @@ if TYPE_CHECKING:
 class Results(list[dict[str, Any]]):
     """One record for each item, in order, as in a run's scores.jsonl."""
 
-    def __init__(self, records: Iterable[dict[str, Any]], settings: dict[str, Any]) -> None:
+    def __init__(
+        self, records: Iterable[dict[str, Any]], settings: dict[str, Any], questions: list[dict[str, Any]]
+    ) -> None:
         super().__init__(records)
-        self.settings = settings
+        self.settings, self.questions = settings, questions
 
     def scores(self, name: str | None = None) -> list[float | None]:
         """The metric's main score, or the named one. It is None for an item that could not be judged."""
@@ -45,9 +47,8 @@ class Results(list[dict[str, Any]]):
 
     def save(self, run: str | os.PathLike[str]) -> None:
         """Adds the records to a run folder, for `agree`, `summary` and the command line."""
-        settings = json.dumps(self.settings)
-        with closing(_native.RunWriter(run, settings)) as writer:
-            writer.save(json.dumps(self), settings)
+        with closing(_native.RunWriter(run, json.dumps(self.settings))) as writer:
+            writer.save(json.dumps([self, self.settings, self.questions]))
 
 
 class Judge:
@@ -83,7 +84,5 @@ class Judge:
                 raise ValueError(f"there are {len(items)} images and {len(texts)} prompts")
             items = [{**item, "prompt": text} for item, text in zip(items, texts, strict=True)]
         with _items.manifest(items) as (manifest, folder):
-            records, settings = self._scorer.score(words({"metric": metric, **options}), manifest)
-        return Results(
-            (_items.without_paths_in(folder, record) for record in json.loads(records)), json.loads(settings)
-        )
+            records, *rest = json.loads(self._scorer.score(words({"metric": metric, **options}), manifest))
+        return Results((_items.without_paths_in(folder, record) for record in records), *rest)

@@ -100,8 +100,8 @@ impl Scorer {
         })
     }
 
-    /// The records, and the settings that a run of them would have.
-    fn score(&self, python: Python, metric: Vec<String>, items: String) -> PyResult<(String, String)> {
+    /// The records, with the settings and the questions that a run of them would have.
+    fn score(&self, python: Python, metric: Vec<String>, items: String) -> PyResult<String> {
         self.with(python, metric, move |scorer, metric, is_interrupted| {
             let given = read_items(&items)?;
             let items: Vec<Item> = given.iter().flatten().cloned().collect();
@@ -110,11 +110,16 @@ impl Scorer {
                 .into_iter()
                 .filter_map(|item| item.map_or_else(|record| Some(*record), |_| judged.next()))
                 .collect();
-            Ok((serde_json::to_string(&records)?, serde_json::to_string(&scorer.settings(metric)?)?))
+            let questions = scorer.questions(metric, records.iter().map(|record| &record.item))?;
+            Ok(serde_json::to_string(&(records, scorer.settings(metric)?, questions))?)
         })
     }
 
-    /// For each item, what `scored_marks` gives for it once it is scored.
+    fn adopt_questions(&self, python: Python, metric: Vec<String>, sets: String) -> PyResult<()> {
+        self.with(python, metric, move |scorer, metric, _| scorer.adopt_questions(metric, serde_json::from_str(&sets)?))
+    }
+
+    /// For each item, what `progress_of` gives for it once it is scored.
     fn marks(&self, python: Python, metric: Vec<String>, items: String) -> PyResult<Vec<Option<String>>> {
         self.with(python, metric, move |scorer, metric, _| {
             let of_item = |item: Result<Item, _>| {
@@ -125,17 +130,23 @@ impl Scorer {
     }
 }
 
+/// The marks of a run's scored items, and its questions.
 #[pyfunction]
-fn scored_marks(folder: PathBuf) -> PyResult<Vec<String>> {
+fn progress_of(folder: PathBuf) -> PyResult<(Vec<String>, String)> {
     let of_record = |record: Result<Record>| {
         record.map(|record| record.fingerprint.map(|own| mark(&record.item, &own))).transpose()
     };
-    Run::read(&folder).and_then(|run| run.records.iter().filter_map(of_record).collect()).map_err(raised)
+    let progress = |run: Run| {
+        let marks = run.records.iter().filter_map(of_record).collect::<Result<_>>()?;
+        Ok((marks, serde_json::to_string(&run.questions(false)?.into_sets())?))
+    };
+    Run::read(&folder).and_then(progress).map_err(raised)
 }
 
 #[pyclass]
 struct RunWriter {
     run: Option<Run>,
+    questions: Option<run::Questions>,
     /// The keys that this writer has saved.
     saved: std::collections::HashSet<imjudge::item::Key>,
 }
@@ -145,21 +156,25 @@ impl RunWriter {
     #[new]
     fn new(folder: PathBuf, settings: &str) -> PyResult<Self> {
         let start = || Run::start(&folder, serde_json::from_str(settings)?);
-        Ok(Self { run: Some(start().map_err(raised)?), saved: Default::default() })
+        Ok(Self { run: Some(start().map_err(raised)?), questions: None, saved: Default::default() })
     }
 
-    /// `settings` are those that the records were made with.
-    fn save(&mut self, records: &str, settings: &str) -> PyResult<()> {
+    /// `results` are as `Scorer::score` gives them.
+    fn save(&mut self, results: &str) -> PyResult<()> {
         let mut save = || {
-            let (run, settings): (_, run::Settings) =
-                (self.run.as_mut().context("the run is closed")?, serde_json::from_str(settings)?);
+            let run = self.run.as_mut().context("the run is closed")?;
+            let (records, settings, sets): (Vec<Record>, run::Settings, Vec<_>) = serde_json::from_str(results)?;
             let differences = run.settings.differences(&settings).join("; ");
             anyhow::ensure!(
                 differences.is_empty(),
                 "these records were made with other settings than the run: {differences}"
             );
             run.settle_readout(settings.readout)?;
-            serde_json::from_str::<Vec<Record>>(records)?.into_iter().try_for_each(|record| {
+            for set in sets {
+                let questions = self.questions.take().map_or_else(|| run.questions(true), Ok)?;
+                self.questions.insert(questions).save(set)?;
+            }
+            records.into_iter().try_for_each(|record| {
                 let Item { generator, id, .. } = &record.item;
                 anyhow::ensure!(
                     self.saved.insert(record.item.key()),
@@ -225,7 +240,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<Scorer>()?;
     module.add_class::<RunWriter>()?;
-    module.add_function(wrap_pyfunction!(scored_marks, module)?)?;
+    module.add_function(wrap_pyfunction!(progress_of, module)?)?;
     module.add_function(wrap_pyfunction!(save_bytes, module)?)?;
     module.add_function(wrap_pyfunction!(save_pixels, module)?)?;
     module.add_function(wrap_pyfunction!(rows, module)?)?;

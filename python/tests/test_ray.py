@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 from pathlib import Path
@@ -24,7 +25,7 @@ def test_a_worker_that_is_killed_midway_costs_no_item_and_a_rerun_judges_none(
         def __call__(self, batch):
             scored = super().__call__(batch)
             with open(tmp_path / "log", "a") as log:
-                print(os.getpid(), scored["records"][0] != "[]", file=log)
+                print(os.getpid(), bool(json.loads(scored["results"][0])[0]), file=log)
             if "squares" in batch["id"] and not (tmp_path / "died").exists():
                 (tmp_path / "died").touch()
                 os.kill(os.getpid(), signal.SIGKILL)
@@ -46,3 +47,19 @@ def test_a_worker_that_is_killed_midway_costs_no_item_and_a_rerun_judges_none(
     assert {has_judged for _, has_judged in score(max_pixels=262144)} == {"False"}
     with pytest.raises(imjudge.Error, match="--max-pixels"):
         score(max_pixels=300000)
+
+
+def test_every_generator_faces_the_same_questions_although_workers_write_others(cluster, items, tmp_path, monkeypatch):
+    class Wilful(imjudge.ray.Scorer):
+        def __call__(self, batch):
+            if not self.scored:
+                own = {"prompt": batch["prompt"][0], "questions": [{"question": f"Is it {batch['generator'][0]}?"}]}
+                self.judge._scorer.adopt_questions(["--metric", "dsg"], json.dumps([own]))
+            return super().__call__(batch)
+
+    monkeypatch.setattr(imjudge.ray, "Scorer", Wilful)
+    dataset = ray.data.from_items([item for item in items if item["id"] == "circle"], override_num_blocks=2)
+    options = {"judge": JUDGE, "metric": "dsg", "batch_size": 1, "judge_options": {"max_pixels": 262144}}
+    imjudge.ray.score(dataset, tmp_path / "run", **options)
+    [saved] = json.loads((tmp_path / "run/questions.jsonl").read_text())["questions"]
+    assert [record["checks"][0]["question"] for record in records(tmp_path / "run")] == [saved["question"]] * 2

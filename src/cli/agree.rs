@@ -81,16 +81,6 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
     Ok(Outcome::Complete)
 }
 
-/// What a difference's interval allows one to say.
-pub fn verdict(row: &Row) -> &'static str {
-    match row.is_clearly_positive() {
-        Some(true) => "better",
-        Some(false) => "worse",
-        None if row.low.is_none() => "",
-        None => "no clear difference",
-    }
-}
-
 fn is_overall(row: &Row) -> bool {
     [&row.task, &row.category, &row.generator].iter().all(|part| *part == ALL)
 }
@@ -145,7 +135,7 @@ fn grids(rows: &[Row]) -> Vec<Grid> {
                 .for_each(|value| ranking.set(&[&row.run, &row.score], part, value));
         } else if GAPS.contains(&statistic) {
             let line = [&*row.run, &row.score, other, statistic.trim_end_matches("_gap")];
-            [("gap", estimate(row)), ("n", row.n.to_string()), ("verdict", verdict(row).to_owned())]
+            [("gap", estimate(row)), ("n", row.n.to_string()), ("verdict", row.verdict.iter().join(""))]
                 .into_iter()
                 .for_each(|(column, cell)| gaps.set(&line, column, cell));
         } else if let Some(index) = [&CORRELATIONS[..], &OF_LABELS].iter().position(|names| names.contains(&statistic))

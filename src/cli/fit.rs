@@ -14,7 +14,7 @@ use crate::input::{InputOptions, human};
 use crate::judge::JudgeOptions;
 use crate::metric::fitted::Loss;
 use crate::run::{MetricOptions, Run};
-use crate::stats::{ALL, AgreeOptions, Pairing, Row, Within, agree};
+use crate::stats::{ALL, AgreeOptions, Pairing, Row, Verdict, Within, agree};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -108,8 +108,10 @@ pub fn run(
         Loss::BradleyTerry => "pair_accuracy",
     };
     let is_gap = |row: &&Row| row.statistic == format!("{statistic}_gap") && row.task == ALL && row.generator == ALL;
-    let verdict = agreement.rows.iter().find(is_gap).map(|gap| match (gap.is_clearly_positive(), gap.value) {
-        (Some(true), _) => format!("Fitting helped: {statistic} is {} above that of {unfitted}.", estimate(gap)),
+    let verdict = agreement.rows.iter().find(is_gap).map(|gap| match (gap.verdict, gap.value) {
+        (Some(Verdict::Better), _) => {
+            format!("Fitting helped: {statistic} is {} above that of {unfitted}.", estimate(gap))
+        }
         (_, Some(value)) if value > 0.0 => format!(
             "Fitting did not clearly help: the gain in {statistic} over {unfitted}, {}, may be chance.",
             estimate(gap)

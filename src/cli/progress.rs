@@ -85,7 +85,7 @@ impl Progress {
         log::info!(
             "{} {} in {:.3} s; {} of {tokens} tokens reused ({:.0}%)",
             self.bar.position(),
-            self.noun,
+            if self.bar.position() == 1 { self.noun.trim_end_matches('s') } else { self.noun },
             self.bar.elapsed().as_secs_f64(),
             usage.reused,
             100.0 * usage.reused as f64 / tokens.max(1) as f64

@@ -113,7 +113,7 @@ fn grids(sample: &Sample, rows: &[&Row]) -> Vec<Grid> {
         let line = [&*row.task, &row.generator, row.against.as_deref().unwrap_or_default()];
         differences.set(&line, DIFFERENCE, estimate(row));
         differences.set(&line, "n", row.n);
-        differences.set(&line, "verdict", super::agree::verdict(row));
+        differences.set(&line, "verdict", row.verdict.iter().join(""));
     }
 
     let mut causes = Grid::new("Unscored items by cause:", &["task", "generator", "category"]);

@@ -46,7 +46,7 @@ pub fn of_items(
         judge.dtype,
         judge.quantize,
         settings.max_pixels,
-        settings.seed,
+        items.iter().find_map(|item| job.seed_for(item)),
         settings.metric.meaning(),
     ));
     let key = |fingerprint: &str| hash::to_text(hash::of(&(setting, fingerprint)));

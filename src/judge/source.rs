@@ -30,7 +30,9 @@ impl Place {
             return Ok(Self { name: folder.display().to_string(), folder, pending: None, commit: None });
         }
         let Some(repository) = Repository::parse(name) else {
-            bail!("`{name}` is neither a folder nor a hub id such as HuggingFaceTB/SmolVLM-500M-Instruct");
+            bail!(
+                "`{name}` is neither a folder nor a hub id (OWNER/NAME); a hosted judge is named as in openai:gpt-4o"
+            );
         };
         let offline = offline || is_offline_by_environment();
         let (folder, pending) = match repository.cached() {

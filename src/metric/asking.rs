@@ -38,10 +38,12 @@ pub fn field(item: &Item, name: &str) -> Result<String> {
     };
     text.with_context(|| {
         let others = item.extra.keys().take(12).collect_vec();
-        let advice = if others.is_empty() {
-            String::new()
-        } else {
-            format!("; if it is one of {others:?}, say so with --column {name}=NAME")
+        let advice = match (name, &others[..]) {
+            ("prompt", []) => {
+                "; put it in a .txt of the picture's name, give --prompts, or try --metric aesthetics".into()
+            }
+            (_, []) => String::new(),
+            _ => format!("; if it is one of {others:?}, say so with --column {name}=NAME"),
         };
         format!("the metric needs the field `{name}`, which this item lacks{advice}")
     })

@@ -29,7 +29,7 @@ pub struct Job {
     /// Its readout may be open until the first reply shows whether the judge gives probabilities.
     pub settings: Settings,
     pub protocol: Box<dyn Protocol>,
-    pub(super) questions: Questions,
+    pub(crate) questions: Questions,
     journal: Option<Journal>,
     has_scored: bool,
 }
@@ -90,6 +90,12 @@ impl Job {
         Ok(opening(self.protocol.topic(item))?.ok().flatten())
     }
 
+    /// The sets that these items are asked, as far as they are written.
+    pub fn questions_of<'a>(&self, items: impl Iterator<Item = &'a Item>) -> Vec<QuestionSet> {
+        let topics = items.filter_map(|item| self.topic(item).ok()?).unique();
+        topics.filter_map(|topic| self.questions.find(&topic).map(|set| QuestionSet { topic, ..set.clone() })).collect()
+    }
+
     /// Questions that have yet to be written count as none.
     fn case<'a>(&'a self, item: &'a Item) -> Result<Case<'a>, Failure> {
         let questions = self.topic(item)?.and_then(|topic| self.questions.find(&topic)).unwrap_or(&NO_QUESTIONS);
@@ -99,6 +105,11 @@ impl Job {
     /// Fails as judging would for what the item lacks.
     pub(super) fn first_queries(&self, item: &Item) -> Result<Vec<Query>, Failure> {
         Ok(opening(self.protocol.judge(self.case(item)?, &mut Dialogue::new(&[])))?.err().unwrap_or_default())
+    }
+
+    /// The seed, if it bears on this item's record.
+    pub fn seed_for(&self, item: &Item) -> Option<u64> {
+        self.first_queries(item).ok()?.iter().any(|query| query.sampling.is_some()).then_some(self.settings.seed)
     }
 
     /// A hash of all of an item that its record depends on.

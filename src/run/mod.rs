@@ -16,6 +16,7 @@ pub use explain::{explain, worst};
 pub use job::{Job, WINDOW};
 pub use merge::merge;
 pub use options::MetricOptions;
+pub use questions::Questions;
 pub use samples::{Comparison, describe_replies};
 pub use score::{Checked, check, estimate, finish, pending, score};
 pub use settings::{DEFAULT_MAX_PIXELS, Settings};

@@ -31,7 +31,7 @@ pub struct MetricOptions {
     /// Average this many passes of a metric that samples, such as editscore
     #[arg(long, value_name = "K")]
     pub samples: Option<u32>,
-    /// The seed of the first pass of a metric that samples
+    /// The seed of the first pass of a metric that samples, and of fit's folds
     #[arg(long, default_value_t = 42)]
     pub seed: u64,
 }

@@ -6,6 +6,8 @@ use std::path::Path;
 use anyhow::Result;
 use itertools::Itertools;
 
+use super::Run;
+use super::store::QUESTIONS_FILE;
 use crate::Item;
 use crate::disk::Lines;
 use crate::question::{QuestionSet, Topic};
@@ -22,6 +24,8 @@ fn key(Topic { prompt, failure_mode }: &Topic) -> Topic {
 pub struct Questions {
     own: HashMap<Topic, QuestionSet>,
     file: Option<Lines>,
+    /// They belong to a run, so none may be forgotten.
+    are_kept: bool,
     /// These take precedence.
     given: HashMap<Topic, QuestionSet>,
     prompts_by_id: HashMap<String, String>,
@@ -38,9 +42,20 @@ impl Questions {
 
     pub fn keep_in(&mut self, path: &Path, is_written: bool) -> Result<()> {
         let own = &mut self.own;
+        self.are_kept = true;
         self.file =
             Some(Lines::open(path, is_written, |_, set: QuestionSet| drop(own.insert(set.topic.clone(), set)))?);
         Ok(())
+    }
+
+    /// Takes on the questions of a run that is written elsewhere.
+    pub fn adopt(&mut self, sets: Vec<QuestionSet>) {
+        self.own.extend(sets.into_iter().map(|set| (set.topic.clone(), set)));
+        self.are_kept = true;
+    }
+
+    pub fn into_sets(self) -> Vec<QuestionSet> {
+        self.own.into_values().collect()
     }
 
     /// TIFA's list of images has ids alone. The prompts are in its questions.
@@ -59,7 +74,7 @@ impl Questions {
     }
 
     pub fn make_room(&mut self) {
-        if self.file.is_none() && self.own.len() > MOST_REMEMBERED {
+        if !self.are_kept && self.own.len() > MOST_REMEMBERED {
             self.own.clear();
         }
     }
@@ -70,5 +85,16 @@ impl Questions {
             self.own.insert(set.topic.clone(), set);
         }
         Ok(())
+    }
+}
+
+impl Run {
+    /// Those in the run's own file.
+    pub fn questions(&self, is_written: bool) -> Result<Questions> {
+        let (mut questions, path) = (Questions::default(), self.folder.join(QUESTIONS_FILE));
+        if is_written || path.exists() {
+            questions.keep_in(&path, is_written)?;
+        }
+        Ok(questions)
     }
 }

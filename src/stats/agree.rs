@@ -150,8 +150,6 @@ impl<'a> Analysis<'a> {
         let mut estimates = self.options.bootstrap.estimate(&clusters, figures).into_iter();
         study.walk(&clusters.once_each(), |place, own| {
             let estimate = estimates.next().expect("each walk has the same figures");
-            let statistic =
-                if less.is_some() { format!("{}_gap", place.statistic) } else { place.statistic.to_owned() };
             let of_other = || {
                 other
                     .as_ref()
@@ -160,9 +158,10 @@ impl<'a> Analysis<'a> {
                     .map(|note| format!("in the other run, {note}"))
             };
             let note = study.note(&place, own.is_finite()).or_else(of_other);
-            self.found.rows.push(Row {
-                note,
-                ..self.row(base, place.section, place.generator).with(&statistic, estimate, place.n)
+            let row = Row { note, ..self.row(base, place.section, place.generator) };
+            self.found.rows.push(match less {
+                Some(_) => row.with_difference(&format!("{}_gap", place.statistic), estimate, place.n),
+                None => row.with(place.statistic, estimate, place.n),
             });
         });
         if less.is_none() {

@@ -30,12 +30,14 @@ impl Default for Bootstrap {
 pub struct Estimate {
     pub value: Option<f64>,
     pub interval: Option<[f64; 2]>,
+    /// How many the interval rests on.
+    pub clusters: usize,
 }
 
 impl Estimate {
     /// NaN, which the arithmetic gives for what is undefined, ends here.
     pub fn exactly(value: f64) -> Self {
-        Self { value: Some(value).filter(|value| value.is_finite()), interval: None }
+        Self { value: Some(value).filter(|value| value.is_finite()), ..Self::default() }
     }
 }
 
@@ -76,6 +78,7 @@ impl Bootstrap {
             let is_sound = value.is_finite() && 2 * sorted.len() > resampled.len();
             Estimate {
                 interval: is_sound.then(|| [sorted[tail], sorted[sorted.len() - 1 - tail]]),
+                clusters: whole.len(),
                 ..Estimate::exactly(value)
             }
         };

@@ -23,6 +23,8 @@ pub use summary::{CATEGORY_MEAN, DIFFERENCE, MEAN, POOLED, SHARED_MEAN, UNSCORED
 
 /// Marks a roll-up over tasks, generators, categories or scores.
 pub const ALL: &str = "all";
+/// Resampling so few gives too narrow an interval: with three, one in four differences between equals would leave out 0.
+const LEAST_PROMPTS: usize = 10;
 
 /// One figure of a table. What is undefined is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -45,6 +47,20 @@ pub struct Row {
     pub readout: Option<Readout>,
     /// Why the figure is undefined, or what it leaves out.
     pub note: Option<String>,
+    pub verdict: Option<Verdict>,
+}
+
+/// What a difference's interval allows one to say.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "lowercase")]
+pub enum Verdict {
+    Better,
+    Worse,
+    #[strum(to_string = "no clear difference")]
+    Unclear,
+    #[strum(to_string = "too few prompts to tell")]
+    TooFewPrompts,
 }
 
 impl Row {
@@ -54,13 +70,18 @@ impl Row {
         Self { run: run.to_owned(), task, generator, score, category, readout, ..Self::default() }
     }
 
-    fn with(&self, statistic: &str, Estimate { value, interval }: Estimate, n: usize) -> Self {
+    fn with(&self, statistic: &str, Estimate { value, interval, .. }: Estimate, n: usize) -> Self {
         let [low, high] = interval.map_or([None; 2], |ends| ends.map(Some));
         Self { statistic: statistic.to_owned(), value, low, high, n, ..self.clone() }
     }
 
-    /// Whether the interval lies wholly above or below zero. `None` if it does not, or there is none.
-    pub fn is_clearly_positive(&self) -> Option<bool> {
-        self.low.zip(self.high).filter(|(low, high)| *low > 0.0 || *high < 0.0).map(|(low, _)| low > 0.0)
+    fn with_difference(&self, statistic: &str, estimate: Estimate, n: usize) -> Self {
+        let verdict = estimate.interval.map(|ends| match ends {
+            _ if estimate.clusters < LEAST_PROMPTS => Verdict::TooFewPrompts,
+            [low, _] if low > 0.0 => Verdict::Better,
+            [_, high] if high < 0.0 => Verdict::Worse,
+            _ => Verdict::Unclear,
+        });
+        Self { verdict, ..self.with(statistic, estimate, n) }
     }
 }

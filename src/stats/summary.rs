@@ -68,11 +68,10 @@ fn estimate(
         let values = flat.iter().map(value).collect_vec();
         [derive(&values), values].into_iter().rev().concat()
     });
-    estimates
-        .iter_mut()
-        .zip(ratios)
-        .filter(|(_, ratio)| ratio.sums.len() < 2)
-        .for_each(|(estimate, _)| estimate.interval = None);
+    for (estimate, ratio) in estimates.iter_mut().zip(ratios) {
+        estimate.clusters = ratio.sums.len();
+        estimate.interval.take_if(|_| ratio.sums.len() < 2);
+    }
     estimates
 }
 
@@ -249,7 +248,7 @@ impl Section<'_> {
         };
         let row = |(score, ratio, estimate): (&std::sync::Arc<str>, &Ratio, _)| Row {
             score: score.to_string(),
-            ..base.with(DIFFERENCE, estimate, ratio.n)
+            ..base.with_difference(DIFFERENCE, estimate, ratio.n)
         };
         itertools::izip!(&self.sample.scores, &ratios, estimates).map(row).collect()
     }

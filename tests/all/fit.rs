@@ -57,6 +57,7 @@ fn labels_choose_the_loss_a_refit_needs_no_judge_and_noise_gives_nothing() {
             > 0.95
     );
 
+    assert!(!fit("--human human.jsonl --target lit --seed 1", &[]).messages.contains("loaded"));
     let refit = fit("--human human.jsonl --target noise", &["did not"]);
     assert!(
         !refit.messages.contains("loaded") && Rows::of(refit).value("run=head,task=all,statistic=spearman").abs() < 0.2

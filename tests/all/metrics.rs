@@ -159,6 +159,7 @@ fn a_users_rubric_needs_only_its_text_and_can_use_any_field() {
 fn a_faulty_rubric_is_refused_with_its_file_and_the_cause() {
     let faults = [
         ("[[request]]\ntxt = 'a'", "unknown field `txt`"),
+        ("[[request]]\ntext = 'Is it {prompt}?'", "write {{prompt}}"),
         ("[[request]]\ntext = 'a'\nscale = [5, 1]", "`scale`"),
         ("[[request]]\ntext = 'a'\nscale = [0, 100000]", "`scale`"),
         ("[[request]]\ntext = 'a'\n[[request]]\ntext = 'b'", "same name"),

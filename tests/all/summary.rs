@@ -1,7 +1,7 @@
 //! The closing table's figures.
 
 use imjudge::query::FailureKind;
-use imjudge::stats::{Bootstrap, CATEGORY_MEAN, DIFFERENCE, MEAN, Row, SHARED_MEAN, Sample, UNSCORED};
+use imjudge::stats::{Bootstrap, CATEGORY_MEAN, DIFFERENCE, MEAN, Row, SHARED_MEAN, Sample, UNSCORED, Verdict};
 use imjudge::{Item, Record};
 
 fn summarize<'a>(records: impl IntoIterator<Item = &'a Record>) -> Vec<Row> {
@@ -87,10 +87,16 @@ fn a_small_steady_lead_is_real_although_the_means_overlap() {
     let rows = summarize(&[records("behind", &scores(0.0)), records("ahead", &scores(0.1))].concat());
     let difference = rows.iter().find(|row| row.statistic == DIFFERENCE).unwrap();
     assert_eq!(
-        (&*difference.generator, difference.against.as_deref(), difference.is_clearly_positive()),
-        ("ahead", Some("behind"), Some(true))
+        (&*difference.generator, difference.against.as_deref(), difference.verdict),
+        ("ahead", Some("behind"), Some(Verdict::Better))
     );
     assert!((difference.value.unwrap() - 0.0975).abs() < 1e-12 && rows[0].low < Some(4.5));
+}
+
+#[test]
+fn three_prompts_give_no_verdict() {
+    let rows = summarize(&[records("a", &[1.0, 2.0, 3.0].map(Some)), records("b", &[Some(0.0); 3])].concat());
+    assert_eq!(rows.iter().find_map(|row| row.verdict), Some(Verdict::TooFewPrompts));
 }
 
 #[test]

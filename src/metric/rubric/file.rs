@@ -179,8 +179,11 @@ impl Request {
 
     fn check(&self, feeds_a_root: bool) -> Result<()> {
         let [min, max] = self.scale;
-
         ensure!(!self.text.is_empty(), "`text` is empty");
+        ensure!(
+            !self.text.contains("{prompt}") || self.text.contains("{{prompt}}"),
+            "`text` has {{prompt}}, which the judge would see as it stands; write {{{{prompt}}}}"
+        );
         ensure!(
             min < max && max.saturating_sub(min) < MAX_VALUES,
             "`scale` must rise, over at most {MAX_VALUES} values"

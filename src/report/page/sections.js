@@ -7,9 +7,10 @@ const RUN = () => data.runs.map((run) => run.name);
 const TASK = ({ Run }) => distinct(runNamed(Run).summary.map((row) => row.task));
 
 function verdict(row, [better, worse]) {
-  if (row?.value == null) return "";
-  const kind = row.low > 0 ? better : row.high < 0 ? worse : null;
-  return html("span", { class: kind ? (row.low > 0 ? "good" : "failed") : "faint" }, kind ?? "may be chance");
+  if (!row?.verdict) return "";
+  const looks = { better: [better, "good"], worse: [worse, "failed"], unclear: ["may be chance", "faint"], too_few_prompts: ["too few prompts to tell", "faint"] };
+  const [text, look] = looks[row.verdict];
+  return html("span", { class: look }, text);
 }
 
 function leaderboard() {
@@ -27,7 +28,7 @@ function leaderboard() {
       const between = (first, second) => find(first, (other) => other.statistic === "difference" && other.score === Score && other.against === second);
       const [next, unscored] = [means[index + 1]?.generator, find(row.generator, (other) => other.statistic === "unscored")];
       const reversed = between(next, row.generator);
-      const lead = between(row.generator, next) ?? (reversed?.low == null ? null : { value: -reversed.value, low: -reversed.high, high: -reversed.low });
+      const lead = between(row.generator, next) ?? (reversed?.verdict ? { value: -reversed.value, verdict: { better: "worse", worse: "better" }[reversed.verdict] ?? reversed.verdict } : null);
       const coverage = `${count(unscored.n - unscored.value)} of ${count(unscored.n)}`;
       return [String(index + 1), html("b", {}, row.generator), fixed(row.value), interval(row), lead ? fixed(lead.value) : "", verdict(lead, ["clear", "reversed"]), coverage];
     };
