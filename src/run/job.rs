@@ -29,7 +29,7 @@ pub struct Job {
     /// Its readout may be open until the first reply shows whether the judge gives probabilities.
     pub settings: Settings,
     pub protocol: Box<dyn Protocol>,
-    pub(crate) questions: Questions,
+    pub(super) questions: Questions,
     journal: Option<Journal>,
     has_scored: bool,
 }

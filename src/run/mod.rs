@@ -9,6 +9,7 @@ mod options;
 mod questions;
 mod samples;
 mod score;
+mod scorer;
 mod settings;
 mod store;
 
@@ -19,5 +20,6 @@ pub use options::MetricOptions;
 pub use questions::Questions;
 pub use samples::{Comparison, describe_replies};
 pub use score::{Checked, check, estimate, finish, pending, score};
+pub use scorer::Scorer;
 pub use settings::{DEFAULT_MAX_PIXELS, Settings};
 pub use store::{PICTURES_FOLDER, Records, Run};

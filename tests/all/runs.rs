@@ -199,7 +199,7 @@ fn a_name_stays_text_in_a_spreadsheet_and_a_bad_line_does_not_end_the_run() {
     let table =
         imjudge(folder.path(), &format!("{SCORE} --format csv"), judge.path()).expect(3, &["items.jsonl, line 1"]).out;
     assert!(
-        table.starts_with("run,task,generator,score,statistic,value,low,high,n,category,against,column,readout,note\nrun,t2i,'=1+1,sc,mean,"),
+        table.starts_with("run,task,generator,score,statistic,value,low,high,n,category,against,column,readout,note,verdict\nrun,t2i,'=1+1,sc,mean,"),
         "{table}"
     );
     imjudge(folder.path(), "score items.jsonl --dtype f8", judge.path()).expect(2, &["bf16"]);

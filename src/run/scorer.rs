@@ -3,9 +3,9 @@
 use anyhow::Result;
 use indexmap::IndexMap;
 
+use super::{DEFAULT_MAX_PIXELS, Job, MetricOptions, Settings, WINDOW};
 use crate::judge::{JudgeOptions, Panel};
 use crate::question::QuestionSet;
-use crate::run::{DEFAULT_MAX_PIXELS, Job, MetricOptions, Settings};
 use crate::{Item, Record, hash};
 
 /// Jobs remember the questions that they have written. The oldest goes when there are more.
@@ -94,7 +94,7 @@ impl Scorer {
     ) -> Result<Vec<Record>> {
         let (job, panel) = self.job(metric)?;
         let mut records = vec![Record::default(); items.len()];
-        for (items, records) in items.chunks(crate::run::WINDOW).zip(records.chunks_mut(crate::run::WINDOW)) {
+        for (items, records) in items.chunks(WINDOW).zip(records.chunks_mut(WINDOW)) {
             let items: Vec<Item> = items.iter().map(|item| job.completed(item.clone())).collect();
             job.score(panel, &items, |index, record, _| {
                 anyhow::ensure!(goes_on(), "the scoring was interrupted");
