@@ -76,8 +76,10 @@ class Judging:
         alone = self.time("`vqascore`, one item", items(1), "--metric", "vqascore")
         show("The same, from start to exit", alone.seconds)
 
-    def thousand(self) -> None:
+    def large(self) -> None:
         self.time("`vqascore`, 1,000 items: ten times the pool", self.harness.items(1000), "--metric", "vqascore")
+        marked = self.harness.items(200, explanation="A bent wheel.")
+        self.time("`artifacts`, 200 items: seven times the pool", marked, "--metric", "artifacts")
 
     def interfaces(self) -> None:
         items = self.harness.items(4 * self.count)
@@ -139,7 +141,7 @@ class Judging:
 
 
 def main() -> None:
-    judged = ["metrics", "shapes", "interfaces", "fitting", "hosted", "thousand"]
+    judged = ["metrics", "shapes", "interfaces", "fitting", "hosted", "large"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binaries", type=Path, required=True, help="the folder with imjudge and its examples")
     parser.add_argument("--items", type=int, default=16, help="pictures for each line that needs a judge")

@@ -71,6 +71,11 @@ impl Progress {
 
     pub fn advance(&mut self) {
         self.bar.inc(1);
+        // A protocol's items end together, so the first one's time says nothing of the others'.
+        if self.bar.position() == 1 {
+            self.last_line = Instant::now();
+            self.bar.reset_eta();
+        }
         if self.bar.is_hidden() && self.last_line.elapsed() > LINE_INTERVAL {
             let (done, total) = (self.bar.position(), self.bar.length().unwrap_or(0));
             let left = self.bar.elapsed().mul_f64(total.saturating_sub(done) as f64 / done as f64);

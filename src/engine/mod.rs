@@ -67,6 +67,10 @@ impl Engine {
         Ok(Self { model, computer, tree, rows: limits.rows.max(1), steps: 0, usage: Usage::default() })
     }
 
+    pub fn pool_size(&self) -> usize {
+        self.tree.capacity()
+    }
+
     pub fn usage(&self) -> Usage {
         self.usage
     }

@@ -48,6 +48,10 @@ impl Judge for LocalJudge {
         })
     }
 
+    fn pool_size(&self) -> Option<usize> {
+        Some(self.engine.pool_size())
+    }
+
     fn usage(&self) -> Usage {
         self.engine.usage()
     }

@@ -44,6 +44,11 @@ pub trait Judge: Send {
         Usage::default()
     }
 
+    /// How many tokens it keeps for later queries, where that is known.
+    fn pool_size(&self) -> Option<usize> {
+        None
+    }
+
     /// The answers in the queries' order.
     fn answer_all(&mut self, queries: &[Query]) -> Result<Vec<Answer>> {
         let mut answers = Vec::with_capacity(queries.len());

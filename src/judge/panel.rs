@@ -168,6 +168,11 @@ impl Panel {
         }
     }
 
+    /// That of the main judge, once it is loaded.
+    pub fn pool_size(&self) -> Option<usize> {
+        self.judge.judge.as_ref()?.pool_size()
+    }
+
     pub fn usage(&self) -> Usage {
         self.text_judge.iter().chain([&self.judge]).flat_map(|seat| &seat.judge).map(|judge| judge.usage()).sum()
     }

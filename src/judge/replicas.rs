@@ -48,6 +48,10 @@ impl Judge for Replicas {
         })
     }
 
+    fn pool_size(&self) -> Option<usize> {
+        self.0.iter().map(|(judge, _)| judge.pool_size()).sum()
+    }
+
     fn usage(&self) -> Usage {
         self.0.iter().map(|(judge, _)| judge.usage()).sum()
     }

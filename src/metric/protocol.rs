@@ -130,6 +130,11 @@ pub trait Protocol: Send + Sync {
         false
     }
 
+    /// Whether a later round shows the image again, so that it is worth keeping in a local judge's pool.
+    fn looks_again(&self) -> bool {
+        false
+    }
+
     /// The judge's reasons, by request. `None` if scoring already keeps all that there is to say.
     fn explain(&self, _case: Case, _dialogue: &mut Dialogue) -> Step<Option<IndexMap<String, String>>> {
         Ok(None)

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use rayon::prelude::*;
@@ -12,6 +13,11 @@ use crate::hash;
 use crate::judge::Panel;
 use crate::metric::{Dialogue, Step, Stop};
 use crate::query::{Answer, Asked, Failure, Filled, Query};
+
+/// Fewer replies at a time would cost more than computing their pictures again.
+const LEAST_GROUP: usize = 16;
+/// When no dialogue has ended for so long, a line tells how far the step is.
+const SILENCE: Duration = Duration::from_secs(30);
 
 /// Answers by what was asked, so that an item which a kill left half done goes on where it was.
 pub struct Journal {
@@ -57,6 +63,25 @@ pub struct Conversation<'a> {
 }
 
 impl Conversation<'_> {
+    /// As [`Self::hold`]. Dialogues that look at their picture again go in groups that the judge's pool can keep.
+    pub fn hold_within_pool<T: Send>(
+        &mut self,
+        count: usize,
+        looks_again: bool,
+        talk: impl Fn(usize, &mut Dialogue) -> Step<T> + Sync,
+        mut finish: impl FnMut(usize, Result<T, Failure>) -> Result<()> + Send,
+    ) -> Result<()> {
+        let Some(pool) = self.panel.pool_size().filter(|_| looks_again) else { return self.hold(count, talk, finish) };
+        let (mut first, mut size, before) = (0, LEAST_GROUP, self.panel.usage().computed);
+        while first < count {
+            size = size.min(count - first);
+            self.hold(size, |index, dialogue| talk(first + index, dialogue), |index, end| finish(first + index, end))?;
+            first += size;
+            size = (pool * first / (self.panel.usage().computed - before).max(1)).max(LEAST_GROUP);
+        }
+        Ok(())
+    }
+
     /// Runs `talk` for each index below `count`, and gives each result to `finish` as soon as it is there.
     pub fn hold<T: Send>(
         &mut self,
@@ -75,13 +100,22 @@ impl Conversation<'_> {
         let (openings, mut open): (Vec<_>, _) =
             ((0..count).into_par_iter().map(|index| talk(index, &mut Dialogue::new(&[]))).collect(), Vec::new());
         openings.into_iter().enumerate().try_for_each(|(index, step)| settle(index, Vec::new(), step, &mut open))?;
+        let mut last_news = Instant::now();
         while let Some(asked) = open.first().map(|first| first.asked) {
             let mut current: Vec<Open> = open.extract_if(.., |dialogue| dialogue.asked == asked).collect();
             let groups = current.iter_mut().map(|dialogue| std::mem::take(&mut dialogue.queries)).collect();
+            let mut answered = 0;
             self.answer_groups(asked, groups, |group, answers| {
                 let (index, mut rounds) = (current[group].index, std::mem::take(&mut current[group].rounds));
                 rounds.push(answers);
                 let step = talk(index, &mut Dialogue::new(&rounds));
+                answered += 1;
+                if !matches!(step, Err(Stop::Ask(..))) {
+                    last_news = Instant::now();
+                } else if last_news.elapsed() > SILENCE {
+                    log::info!("{answered} of {} are through step {}", current.len(), rounds.len());
+                    last_news = Instant::now();
+                }
                 settle(index, rounds, step, &mut open)
             })?;
             // Answers come in any order, and the next round's batches must not depend on it.

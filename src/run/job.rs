@@ -184,8 +184,10 @@ impl Job {
             None => Ok((self.case(item)?, self.fingerprint_with(item, &fingerprints)?)),
         };
         let prepared: Vec<Result<(Case, String), Failure>> = items.par_iter().map(prepare).collect();
-        let held = Conversation { panel, journal: journal.as_mut(), fingerprints: &fingerprints }.hold(
+        let mut conversation = Conversation { panel, journal: journal.as_mut(), fingerprints: &fingerprints };
+        let held = conversation.hold_within_pool(
             items.len(),
+            self.protocol.looks_again(),
             |index, dialogue| talk(&*self.protocol, prepared[index].as_ref().map_err(Failure::clone)?.0, dialogue),
             |index, result| finish(index, result.and_then(|result| Ok((result, prepared[index].clone()?.1)))),
         );

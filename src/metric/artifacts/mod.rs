@@ -100,6 +100,10 @@ impl Protocol for Artifacts {
         "clean".to_owned()
     }
 
+    fn looks_again(&self) -> bool {
+        true
+    }
+
     fn needs_embedder(&self, item: &Item) -> bool {
         item.other("explanation").is_some()
     }

@@ -80,6 +80,13 @@ function card(item, run, showsPrompt) {
   ]);
 }
 
+// As wide as its cards, so that prompts with few images share a row.
+function titled(title, cards) {
+  const group = html("div", { class: "group" }, html("h3", {}, title), html("div", { class: "cards" }, cards));
+  group.style.setProperty("--cards", cards.reduce((sum, own) => sum + (own.classList.contains("wide") ? 2 : 1), 0));
+  return group;
+}
+
 function gallery() {
   for (const item of items) {
     const said = item.results.flatMap((result) => [result?.error?.message, result?.reasons, result?.checks]);
@@ -122,15 +129,14 @@ function gallery() {
     const compared = chosen.order !== "disagreement" ? "" : other ? `, by how differently ${score} and ${other.label} rank them` : `; ${score} has nothing to disagree with`;
     status.textContent = `${count(found.length)} of ${count(items.length)} items${compared}`;
 
-    const grid = html("div", { class: "cards" });
-    list.replaceChildren(standing ? grid : "");
+    const grid = html("div", { class: standing ? "cards" : "groups" });
+    list.replaceChildren(grid);
     more.onclick = () => {
       for (let room = PAGE; room > 0 && pages.length; ) {
         const group = pages[0].splice(0, PAGE);
         if (!pages[0].length) pages.shift();
         const cards = group.map((item) => card(item, run, Boolean(standing)));
-        if (standing) grid.append(...cards);
-        else list.append(html("h3", {}, group[0].prompt ?? group[0].id), html("div", { class: "cards" }, cards));
+        grid.append(...(standing ? cards : [titled(group[0].prompt ?? group[0].id, cards)]));
         room -= group.length;
       }
       more.hidden = !pages.length;

@@ -35,7 +35,7 @@ function leaderboard() {
     const histogram = Object.hasOwn(run.histograms, Score) && histogramChart(`Distribution of ${words(Score)}`, run.histograms[Score], means.map((row) => row.generator));
     return [
       panels(intervalChart(`Mean ${words(Score)}, with 95% intervals`, means.map((row) => ({ ...row, label: row.generator }))), histogram),
-      table(["", "Generator", "Mean", "95% interval", "Lead over the next", "That lead is", "Scored"], means.map(line)),
+      table(["", "Generator", "Mean", "95% interval", "Lead over the next", "Verdict", "Scored"], means.map(line)),
       means.some((row) => row.statistic === "shared_mean") && html("p", { class: "faint" }, "Ids that the judge failed on for one generator are left out for all."),
     ];
   });
