@@ -26,6 +26,8 @@ TITLES = {
     "tiled": "one question, full tiling",
     "replies": "a 64-token reply",
 }
+# What transformers computes in beside each of our types. Where a processor has no bf16, f32 is its fastest.
+PEER_TYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "i16": torch.float32}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -39,7 +41,7 @@ def parse_arguments() -> argparse.Namespace:
         help=f"a SmolVLM, or one of {list(random_qwen.SHAPES)}",
     )
     add("--device", default="cpu", choices=["cpu", "cuda"])
-    add("--dtype", choices=["f32", "bf16"], help="default: bf16 where the device has it")
+    add("--dtype", choices=list(PEER_TYPES), help="default: bf16 where the device has it, and otherwise i16")
     add("--workloads", nargs="+", default=list(TITLES), choices=list(TITLES))
     add("--sides", nargs="+", type=int, default=[512], help="the pictures' sizes")
     add("--images", type=int, default=16, help="pictures per workload; an eighth of it for full tiling")
@@ -64,7 +66,7 @@ def matrix_rate(arguments: argparse.Namespace, dtype: torch.dtype) -> float:
         [arguments.binaries / "examples/rates", arguments.device, arguments.dtype], text=True
     )
     rates = 2 * side**3 / min(seconds), float(ours.splitlines()[0].split("\t")[1]) * 1e9
-    print(f"GFLOP/s in {arguments.dtype} products: PyTorch {rates[0] / 1e9:.0f}, imjudge {rates[1] / 1e9:.0f}.\n")
+    print(f"GFLOP/s: PyTorch {rates[0] / 1e9:.0f} in {dtype}, imjudge {rates[1] / 1e9:.0f} in {arguments.dtype}.\n")
     return max(rates)
 
 
@@ -96,7 +98,7 @@ class Bench:
         elif not self.checkpoint.exists():
             random_qwen.write(arguments.model, self.checkpoint, arguments.device)
         self.processor = tf.AutoProcessor.from_pretrained(self.checkpoint)
-        self.model = self.load({"f32": torch.float32, "bf16": torch.bfloat16}[arguments.dtype])
+        self.model = self.load(PEER_TYPES[arguments.dtype])
         self.rate = matrix_rate(arguments, self.model.dtype)
 
     def load(self, dtype: torch.dtype) -> Any:
@@ -182,7 +184,7 @@ def main() -> None:
     has_bf16 = arguments.device == "cuda" or (
         sys.platform == "linux" and "avx512_bf16" in Path("/proc/cpuinfo").read_text()
     )
-    arguments.dtype = arguments.dtype or ("bf16" if has_bf16 else "f32")
+    arguments.dtype = arguments.dtype or ("bf16" if has_bf16 else "i16")
     tf.logging.set_verbosity_error()
     tf.logging.disable_progress_bar()
     with tempfile.TemporaryDirectory() as temporary:

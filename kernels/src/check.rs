@@ -182,6 +182,7 @@ impl Case {
             (Self::Linear(_), Some(Quantization::Q4), _) => 0.25,
             (Self::Linear(_), Some(Quantization::Q8), _) => 0.04,
             (_, _, NumberType::Bf16 | NumberType::F16) => 0.03,
+            (_, _, NumberType::I16) => 1e-3,
             (_, _, NumberType::F32) => 2e-5,
         }
     }

@@ -18,12 +18,14 @@ pub enum NumberType {
     F32,
     Bf16,
     F16,
+    /// Linear layers multiply 16-bit integers, and all else is f32. Only the tuned CPU kernels have it.
+    I16,
 }
 
 impl NumberType {
     pub fn dtype(self) -> DType {
         match self {
-            Self::F32 => DType::F32,
+            Self::F32 | Self::I16 => DType::F32,
             Self::Bf16 => DType::BF16,
             Self::F16 => DType::F16,
         }
@@ -95,6 +97,16 @@ pub fn tuned_cpu_paths() -> Vec<&'static str> {
 const CUDA_BUILD: &str = "build imjudge with `--features cuda`, which needs the CUDA toolkit";
 
 pub fn select(options: &Options) -> Result<Arc<dyn Kernels>> {
+    let kernels = select_device(options)?;
+    anyhow::ensure!(
+        kernels.number_type() != NumberType::I16 || tuned_cpu_paths().contains(&kernels.name()),
+        "the {} kernels have no i16, which is for x86-64 processors; choose another --dtype or --device",
+        kernels.name()
+    );
+    Ok(kernels)
+}
+
+fn select_device(options: &Options) -> Result<Arc<dyn Kernels>> {
     match options.device {
         DeviceChoice::Cpu => select_cpu(options),
         DeviceChoice::Cuda(index) => select_cuda(index, options),

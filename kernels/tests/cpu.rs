@@ -13,7 +13,7 @@ use rand_chacha::ChaCha8Rng;
 fn every_path() -> Vec<(Arc<dyn Kernels>, Options)> {
     let mut all = Vec::new();
     for path in tuned_cpu_paths() {
-        for number_type in [NumberType::F32, NumberType::Bf16] {
+        for number_type in [NumberType::F32, NumberType::Bf16, NumberType::I16] {
             for quantization in [None, Some(Quantization::Q8), Some(Quantization::Q4)] {
                 let (number_type, path) = (Some(number_type), Some(path.to_owned()));
                 let options =
@@ -95,6 +95,40 @@ fn weights_stored_as_bf16_give_the_same_bits_in_f32_arithmetic() {
         let [wide, narrow] = [wide, narrow].map(|weights| kernels.linear(weights).unwrap().forward(&x, None).unwrap());
         assert_eq!(bits(&wide), bits(&narrow), "{options:?}");
     }
+}
+
+/// A row that points the same way as the weights gives the largest sum that there can be.
+#[test]
+fn integer_sums_do_not_overflow_at_any_size_or_spread_of_values() {
+    let mut random = ChaCha8Rng::seed_from_u64(5);
+    for (kernels, options) in every_path().into_iter().filter(|(_, options)| options.quantization.is_none()) {
+        for (size, nonzero) in
+            [1e-9, 1.0, 1e9].into_iter().flat_map(|size| [0, 1, 2, 256, 512].map(|count| (size, count)))
+        {
+            let value = |index| {
+                if index >= nonzero {
+                    0.0
+                } else if random.random() {
+                    size
+                } else {
+                    -size
+                }
+            };
+            let x = Tensor::from_vec((0..512).map(value).collect::<Vec<f32>>(), (1, 512), &Device::Cpu).unwrap();
+            let mut weights = Inputs::new(&*kernels).weights(&LinearCase::plain(1, 512, 1)).unwrap();
+            weights.weight = x.clone();
+            let found = kernels.linear(weights).unwrap().forward(&x, None).unwrap().to_vec2::<f32>().unwrap()[0][0];
+            let exact = nonzero as f32 * size * size;
+            assert!((found - exact).abs() <= 0.01 * exact, "{options:?}: {found} for {exact}");
+        }
+    }
+}
+
+#[test]
+fn the_portable_path_refuses_i16() {
+    let (number_type, path) = (Some(NumberType::I16), Some("portable".to_owned()));
+    let refusal = select(&Options { device: DeviceChoice::Cpu, number_type, path, ..Options::default() }).err();
+    assert!(refusal.unwrap().to_string().contains("have no i16"));
 }
 
 #[test]

@@ -46,11 +46,11 @@ pub fn run(Arguments { judge, variant, machine }: Arguments) -> Result<Outcome> 
     // First, since a damaged file would also fail every later step, and less clearly.
     check_sums(Path::new(&name))?;
     let source = Source::open(&name, variant.adapter.as_deref(), machine.offline)?;
-    let types = [NumberType::F32, NumberType::Bf16, NumberType::F16]
+    let types = [NumberType::F32, NumberType::Bf16, NumberType::F16, NumberType::I16]
         .map(|number_type| (number_type.to_string(), Some(number_type), None));
     let quantized = [Quantization::Q8, Quantization::Q4].map(|bits| (bits.to_string(), variant.dtype, Some(bits)));
     for (precision, number_type, quantization) in types.into_iter().chain(quantized) {
-        // An older card has no bf16.
+        // An older card has no bf16, and none has i16.
         let Ok(kernels) = machine.kernels(number_type, quantization) else { continue };
         let needed = memory::needed(&source, &*kernels[0])?;
         let verdict = if needed <= free { "fits" } else { "does not fit" };

@@ -50,7 +50,7 @@ pub(super) fn check_fits(name: &str, source: &Source, kernels: &dyn Kernels) -> 
         SMALLER_JUDGES.iter().filter(|judge| judge.0 != name && fits(judge.1)).map(|judge| judge.0).collect();
     let others =
         if fitting.is_empty() { String::new() } else { format!(", or a judge that fits: {}", fitting.join(", ")) };
-    let narrower = if kernels.bytes_per_weight(DType::F32) > 2.0 { "--dtype bf16, " } else { "" };
+    let narrower = if kernels.bytes_per_weight(DType::F32) >= 4.0 { "--dtype bf16, " } else { "" };
     bail!(
         "{name} needs about {:.2} of memory, but {:.2} is free. Try {narrower}--quantize q8 or q4{others}",
         ByteSize(needed).display().si(),

@@ -42,9 +42,12 @@ fn an_answer_has_the_same_bits_alone_in_any_batch_in_any_order_and_after_evictio
         });
         queries.push(queries[0].clone());
         for path in tuned_cpu_paths() {
-            for (number_type, quantization) in
-                [(NumberType::F32, None), (NumberType::Bf16, None), (NumberType::Bf16, Some(Quantization::Q8))]
-            {
+            for (number_type, quantization) in [
+                (NumberType::F32, None),
+                (NumberType::I16, None),
+                (NumberType::Bf16, None),
+                (NumberType::Bf16, Some(Quantization::Q8)),
+            ] {
                 let options = Options { quantization, ..on_cpu(path, number_type) };
                 let mut unshared =
                     load(fixture(name), &options, Some(Limits { slots: 2048, rows: 2048, sharing: false }));

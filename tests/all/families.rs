@@ -35,6 +35,17 @@ fn narrow_types_stay_close_to_transformers() {
     }
 }
 
+#[test]
+fn i16_is_ten_times_closer_to_transformers_than_bf16_need_be() {
+    for name in FAMILIES {
+        for path in tuned_cpu_paths() {
+            let distance =
+                Expected::read(name).distance(&mut load(fixture(name), &on_cpu(path, NumberType::I16), None));
+            assert!(distance.log_probability < 0.02, "{name} {path}: {distance:?}");
+        }
+    }
+}
+
 /// Each change to the config switches off one mechanism, as a fault in our code would.
 #[test]
 fn the_fixtures_notice_broken_positions_windows_and_deepstack() {

@@ -18,6 +18,15 @@ fn smolvlm_matches_transformers_with_and_without_tiling() {
 
 #[test]
 #[ignore = "downloads 1 GB"]
+#[cfg(target_arch = "x86_64")]
+fn smolvlm_stays_close_to_transformers_in_i16() {
+    let options = Options { number_type: Some(NumberType::I16), ..in_f32() };
+    let distance = Expected::read("smolvlm-500m-one-tile").distance(&mut try_load(JUDGE, &options, ONE_TILE).unwrap());
+    assert!(distance.log_probability < 0.02, "{distance:?}");
+}
+
+#[test]
+#[ignore = "downloads 1 GB"]
 fn smolvlm_gives_the_same_bits_alone_and_in_a_batch() {
     let queries = &Expected::read("smolvlm-500m-one-tile").queries[..4];
     for (number_type, quantization) in [(None::<NumberType>, None), (None, Some(Quantization::Q8))] {

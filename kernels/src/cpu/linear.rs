@@ -11,7 +11,7 @@ use super::math::{RowNorm, activate};
 use super::pack::{CHUNK, Columns, Format, Panels, chunks};
 use super::quantize::{self, ROTATION};
 use super::simd::Simd;
-use super::tile::{Bf16, Block, Dot, F32, Float, Int8, Product, Sums, TILE_ROWS, Widened};
+use super::tile::{Bf16, Block, Dot, F32, Float, Int8, Int16, Product, Sums, TILE_ROWS, Widened};
 use crate::{Activation, Linear, LinearWeights};
 
 /// Most rows that pass through a panel together. Their packed inputs should stay in the second-level cache.
@@ -25,7 +25,8 @@ const SHARE_ROWS: usize = 2 * BLOCK_ROWS;
 enum Input {
     F32,
     Bf16,
-    /// After a chunk's bytes come its scale, and what cancels the weights' offset.
+    /// After a chunk's integers come its scale, and what cancels any offset of the weights. Likewise at 8 bits.
+    Int16,
     Int8,
 }
 
@@ -36,6 +37,7 @@ impl Input {
         match self {
             Self::F32 => CHUNK,
             Self::Bf16 => CHUNK / 2,
+            Self::Int16 => CHUNK / 2 + 2,
             Self::Int8 => CHUNK / 4 + 2,
         }
     }
@@ -70,6 +72,7 @@ impl<S: Simd> PackedLinear<S> {
             given_bias.as_ref().zip(row).map_or(0.0, |(bias, row)| bias[row])
         });
         let input = match format {
+            Format::Int16 => Input::Int16,
             Format::Int8 => Input::Int8,
             Format::Bf16 | Format::Int4 if in_bf16 => Input::Bf16,
             _ => Input::F32,
@@ -150,6 +153,11 @@ impl<S: Simd> PackedLinear<S> {
                     #[inline(always)]
                     |words| Bf16::encode(values, words),
                 ),
+                (Input::Int16, _) => write::<{ Input::Int16.stride() }>(
+                    to,
+                    #[inline(always)]
+                    |words| words[CHUNK / 2] = quantize::to_shorts(values, bytemuck::cast_slice_mut(words)),
+                ),
                 (Input::Int8, _) => write::<{ Input::Int8.stride() }>(
                     to,
                     #[inline(always)]
@@ -184,11 +192,8 @@ impl<S: Simd> PackedLinear<S> {
             // SAFETY: `block` has room for the rows, as asserted above.
             unsafe {
                 match (self.format, self.input) {
-                    (Format::Int8, _) => {
-                        let (scales, bytes) = lines.split_at(S::PANEL);
-                        let sums = Rescaled { block, rows: operands.left.as_ptr(), scales: scales.as_ptr() };
-                        operands.times::<S, Int8, { Input::Int8.stride() }>(s, bytes, sums);
-                    }
+                    (Format::Int16, _) => operands.times_scaled::<S, Int16, { Input::Int16.stride() }>(s, lines, block),
+                    (Format::Int8, _) => operands.times_scaled::<S, Int8, { Input::Int8.stride() }>(s, lines, block),
                     (Format::Bf16, Input::F32) => operands.times::<S, Widened, CHUNK>(s, lines, block),
                     (_, Input::Bf16) if S::HAS_BF16 => {
                         let lines = self.float_lines::<Bf16>(lines, operands.inputs, &mut scratch.expanded);
@@ -327,26 +332,34 @@ impl Operands<'_> {
             },
         )
     }
+
+    /// # Safety
+    /// As for `times`.
+    unsafe fn times_scaled<S: Simd, D: Dot, const STRIDE: usize>(self, s: S, lines: &[f32], block: Block) {
+        let (scales, integers) = lines.split_at(S::PANEL);
+        let sums = Rescaled::<STRIDE> { block, rows: self.left.as_ptr(), scales: scales.as_ptr() };
+        unsafe { self.times::<S, D, STRIDE>(s, integers, sums) }
+    }
 }
 
 /// Adds a chunk's integer sums to a block of floats.
 #[derive(Clone, Copy)]
-struct Rescaled {
+struct Rescaled<const STRIDE: usize> {
     block: Block,
     rows: *const f32,
     scales: *const f32,
 }
 
-impl<S: Simd> Sums<S> for Rescaled {
+impl<S: Simd, const STRIDE: usize> Sums<S> for Rescaled<STRIDE> {
     #[inline(always)]
     unsafe fn start(self, s: S, row: usize, _vector: usize) -> S::V {
-        s.splat(unsafe { *self.rows.add(row * Input::Int8.stride() + CHUNK / 4 + 1) })
+        s.splat(unsafe { *self.rows.add((row + 1) * STRIDE - 1) })
     }
 
     #[inline(always)]
     unsafe fn finish(self, s: S, row: usize, vector: usize, sum: S::V) {
         unsafe {
-            let row_scale = s.splat(*self.rows.add(row * Input::Int8.stride() + CHUNK / 4));
+            let row_scale = s.splat(*self.rows.add((row + 1) * STRIDE - 2));
             let product = s.mul(s.int_to_float(sum), s.load_from(self.scales.add(vector * S::LANES)));
             self.block.finish(s, row, vector, s.mul_add(product, row_scale, self.block.start(s, row, vector)));
         }

@@ -71,7 +71,7 @@ fn exact_gelu<S: Simd>(s: S, x: S::V) -> S::V {
 
 /// Sums `term` of each value in one fixed order.
 #[inline(always)]
-fn sum_of(values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
+pub fn sum_of(values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
     let mut sums = [0.0; 2 * MAX_LANES];
     let (whole, rest) = values.as_chunks::<{ 2 * MAX_LANES }>();
     for chunk in whole {

@@ -1,7 +1,7 @@
 //! Tuned x86-64 kernels, written once over [`Simd`] and chosen at run time.
 //!
 //! A row's result never depends on the other rows in its batch or on the number of threads: every sum has one order,
-//! key blocks sit at absolute positions, and 8-bit activations are scaled within their own row.
+//! key blocks sit at absolute positions, and integer activations are scaled within their own row.
 
 mod attention;
 mod buffer;
@@ -35,7 +35,7 @@ pub fn available() -> Vec<&'static str> {
 /// `None` if the processor lacks the instructions, or the path lacks the number type.
 pub fn open(name: &str, wanted: Option<NumberType>, quantization: Option<Quantization>) -> Option<Arc<dyn Kernels>> {
     fn with<S: Simd>(wanted: Option<NumberType>, quantization: Option<Quantization>) -> Option<Arc<dyn Kernels>> {
-        let number_type = wanted.unwrap_or(if S::HAS_BF16 { NumberType::Bf16 } else { NumberType::F32 });
+        let number_type = wanted.unwrap_or(if S::HAS_BF16 { NumberType::Bf16 } else { NumberType::I16 });
         let cpu = Cpu { simd: S::detect()?, number_type, quantization };
         (number_type != NumberType::F16).then(|| Arc::new(cpu) as _)
     }
@@ -62,6 +62,7 @@ impl<S: Simd> Cpu<S> {
         match purpose.allows(self.quantization) {
             Some(Quantization::Q8) => Format::Int8,
             Some(Quantization::Q4) => Format::Int4,
+            None if self.number_type == NumberType::I16 => Format::Int16,
             // Widening bf16 is exact, so such weights stay narrow even when the arithmetic is f32.
             None if self.number_type == NumberType::Bf16 || stored == DType::BF16 => Format::Bf16,
             None => Format::F32,

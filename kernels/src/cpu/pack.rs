@@ -15,14 +15,15 @@ use super::quantize::{self, NIBBLE_GROUP, NIBBLE_GROUP_WORDS, ROTATION};
 use super::simd::Simd;
 use super::tile::{Bf16, Float};
 
-/// Inputs multiplied before the sums go back to memory. At 8 bits they also share a scale.
+/// Inputs multiplied before the sums go back to memory. As integers they also share a scale.
 pub const CHUNK: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     F32,
     Bf16,
-    /// A chunk begins with a line of scales.
+    /// A chunk begins with a line of scales, as it does at 8 bits.
+    Int16,
     Int8,
     Int4,
 }
@@ -33,6 +34,7 @@ impl Format {
         match self {
             Self::F32 => inputs,
             Self::Bf16 => inputs / 2,
+            Self::Int16 => 1 + inputs / 2,
             Self::Int8 => 1 + inputs / 4,
             Self::Int4 => inputs / NIBBLE_GROUP * NIBBLE_GROUP_WORDS,
         }
@@ -48,6 +50,7 @@ impl Format {
         match self {
             Self::F32 => words.copy_from_slice(weights),
             Self::Bf16 => Bf16::encode(weights, words),
+            Self::Int16 => words[0] = quantize::to_shorts(weights, bytemuck::cast_slice_mut(&mut words[1..])),
             Self::Int8 => {
                 words[0] = quantize::to_bytes(s, weights, S::WEIGHT_OFFSET, bytemuck::cast_slice_mut(&mut words[1..]));
             }

@@ -1,8 +1,8 @@
-//! Turning floats into 8-bit and 4-bit integers.
+//! Turning floats into integers of 16, 8 and 4 bits.
 
 use std::ops::Add;
 
-use super::math::{ROUNDER, fold_halves, round_to_bf16};
+use super::math::{ROUNDER, fold_halves, round_to_bf16, sum_of};
 use super::pack::CHUNK;
 use super::simd::{MAX_LANES, Simd};
 use super::tile::Float;
@@ -13,6 +13,20 @@ pub const ROTATION: usize = 64;
 pub const NIBBLE_GROUP: usize = 32;
 /// Words of such a group: its scale and offset as a bf16 pair, then eight weights a word.
 pub const NIBBLE_GROUP_WORDS: usize = 1 + NIBBLE_GROUP / 8;
+
+/// Rounds `values` to 16-bit integers. Returns a step's worth.
+///
+/// The step follows the vector's length, not its largest element. No product of two such vectors can then exceed
+/// 32 bits, and a chunk's rounding error is still about a tenth of bf16's.
+#[inline(always)]
+pub fn to_shorts(values: &[f32], shorts: &mut [u16]) -> f32 {
+    let step = (sum_of(values, |value| value * value) + 1e-30).sqrt() / f32::from(i16::MAX);
+    let per_unit = step.recip();
+    for (short, value) in shorts.iter_mut().zip(values) {
+        *short = value.mul_add(per_unit, ROUNDER).to_bits() as u16;
+    }
+    step
+}
 
 /// Rotates at most a chunk of `values` and rounds them to bytes, adding `offset` to each. Returns a step's worth.
 ///

@@ -7,7 +7,7 @@ pub const MAX_LANES: usize = 16;
 /// Vectors across the widest panel.
 pub const MAX_VECTORS: usize = 4;
 
-/// A vector holds 32-bit words: floats, pairs of bf16, fours of bytes or integers, as the operation says.
+/// A vector holds 32-bit words: floats, integers, pairs of 16 bits or fours of bytes, as the operation says.
 ///
 /// # Safety
 /// A value must exist only if the processor has the implementation's instructions: holding one is the proof.
@@ -54,6 +54,8 @@ pub unsafe trait Simd: Copy + Send + Sync + 'static {
     fn keep_if_le(self, a: Self::V, b: Self::V, value: Self::V) -> Self::V;
     /// Adds to each integer the four products of signed input bytes with weight bytes. No byte stands for -128.
     fn dot_bytes(self, sums: Self::V, inputs: Self::V, weights: Self::V) -> Self::V;
+    /// Adds to each integer the two products of pairs of 16-bit integers.
+    fn dot_shorts(self, sums: Self::V, a: Self::V, b: Self::V) -> Self::V;
 
     /// Adds to each float the two products of bf16 pairs.
     fn dot_bf16(self, _sums: Self::V, _a: Self::V, _b: Self::V) -> Self::V {
@@ -178,6 +180,7 @@ unsafe impl Simd for Avx2 {
             let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(cast!(weights)), signed);
             cast!(_mm256_add_epi32(cast!(sums), _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))))
         };
+        dot_shorts(sums, a, b) => cast!(_mm256_add_epi32(cast!(sums), _mm256_madd_epi16(cast!(a), cast!(b))));
     }
 }
 
@@ -244,6 +247,7 @@ unsafe impl<const BF16: bool> Simd for Avx512<BF16> {
         keep_if_le(a, b, value) =>
             _mm512_mask_mov_ps(_mm512_set1_ps(f32::NEG_INFINITY), _mm512_cmp_ps_mask::<_CMP_LE_OQ>(a, b), value);
         dot_bytes(sums, inputs, weights) => cast!(_mm512_dpbusd_epi32(cast!(sums), cast!(weights), cast!(inputs)));
+        dot_shorts(sums, a, b) => cast!(_mm512_dpwssd_epi32(cast!(sums), cast!(a), cast!(b)));
         dot_bf16(sums, a, b) => {
             assert!(BF16);
             _mm512_dpbf16_ps(sums, cast!(a), cast!(b))

@@ -41,6 +41,7 @@ pub struct F32;
 pub struct Bf16;
 /// f32 rows against panels of bf16 pairs.
 pub struct Widened;
+pub struct Int16;
 pub struct Int8;
 
 impl Dot for F32 {}
@@ -90,6 +91,13 @@ impl Dot for Widened {
     #[inline(always)]
     fn operand<S: Simd>(s: S, panel: S::V, part: usize) -> S::V {
         s.widen_bf16(panel)[part]
+    }
+}
+
+impl Dot for Int16 {
+    #[inline(always)]
+    fn accumulate<S: Simd>(s: S, sums: S::V, row: S::V, panel: S::V) -> S::V {
+        s.dot_shorts(sums, row, panel)
     }
 }
 
