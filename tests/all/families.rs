@@ -23,25 +23,17 @@ fn every_family_and_adapter_matches_transformers_on_every_path_with_and_without_
 
 #[test]
 fn narrow_types_stay_close_to_transformers() {
-    let precisions = [(None, 0.2), (Some(Quantization::Q8), 0.4), (Some(Quantization::Q4), 5.0)];
-    for name in FAMILIES {
-        for path in tuned_cpu_paths().into_iter().chain(["portable"]) {
-            for (quantization, allowed) in precisions {
-                let options = Options { quantization, ..on_cpu(path, NumberType::Bf16) };
-                let distance = Expected::read(name).distance(&mut load(fixture(name), &options, None));
-                assert!(distance.log_probability < allowed, "{name} {options:?}: {distance:?}");
-            }
+    let mut precisions = Vec::new();
+    for path in tuned_cpu_paths().into_iter().chain(["portable"]) {
+        for (quantization, allowed) in [(None, 0.2), (Some(Quantization::Q8), 0.4), (Some(Quantization::Q4), 5.0)] {
+            precisions.push((Options { quantization, ..on_cpu(path, NumberType::Bf16) }, allowed));
         }
     }
-}
-
-#[test]
-fn i16_is_ten_times_closer_to_transformers_than_bf16_need_be() {
+    precisions.extend(tuned_cpu_paths().into_iter().map(|path| (on_cpu(path, NumberType::I16), 0.02)));
     for name in FAMILIES {
-        for path in tuned_cpu_paths() {
-            let distance =
-                Expected::read(name).distance(&mut load(fixture(name), &on_cpu(path, NumberType::I16), None));
-            assert!(distance.log_probability < 0.02, "{name} {path}: {distance:?}");
+        for (options, allowed) in &precisions {
+            let distance = Expected::read(name).distance(&mut load(fixture(name), options, None));
+            assert!(distance.log_probability < *allowed, "{name} {options:?}: {distance:?}");
         }
     }
 }
